@@ -1,0 +1,30 @@
+"""YOLO detectors to checked ONNX files and TensorRT engines, and a runtime for both."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Resolved on first use, so that a deployment box never imports what only building needs.
+_PUBLIC = {
+    "Artifact": "store",
+    "BadInput": "errors",
+    "CheckFailed": "errors",
+    "Detections": "runtime.detections",
+    "Detector": "runtime.detector",
+    "TfexportError": "errors",
+    "Unavailable": "errors",
+    "build": "pipeline",
+    "export_onnx": "pipeline",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'tfexport' has no attribute {name!r}")
+    return getattr(import_module(f"tfexport.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from tfexport.cli import main
+
+main()

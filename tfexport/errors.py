@@ -1,0 +1,39 @@
+"""Failures that a user can act on. Each carries its exit code."""
+
+
+class TfexportError(Exception):
+    """A cause, and what to do about it."""
+
+    exit_code: int
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}"
+
+
+class CheckFailed(TfexportError):
+    """The result does not match its reference, or could not be shown to."""
+
+    exit_code = 1
+
+
+class BadInput(TfexportError, ValueError):
+    """A file, option or array cannot be used."""
+
+    exit_code = 2
+
+
+class Unavailable(TfexportError):
+    """This machine lacks the GPU or the package that the job needs."""
+
+    exit_code = 3
+
+
+def summary(error: BaseException) -> str:
+    """The first line of another library's error, for quoting in ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,64 @@
+"""Finding and decoding image files."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tfexport.errors import BadInput, Unavailable
+from tfexport.files import read_bytes
+
+Image = NDArray[np.uint8]
+
+IMAGE_SUFFIXES = frozenset(
+    [".avif", ".bmp", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
+)
+
+
+def read_image(path: Path, grey: bool = False) -> Image:
+    """Upright 8-bit BGR, or one grey plane."""
+    data = np.frombuffer(read_bytes(path), np.uint8)
+    try:
+        image = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR))
+    except cv2.error:
+        image = None
+    if image is None:
+        raise BadInput(
+            f"{path} is damaged, too large or not an image that OpenCV reads.", "Save it again as JPEG or PNG."
+        )
+    if image.dtype == np.uint16 and image.max() >= 1 << 14:
+        return (image >> 8).astype(np.uint8)
+    if image.dtype != np.uint8:
+        # 10-, 12- or 14-bit sensor data, or a dark 16-bit picture: scaled as 16-bit, the former is black.
+        raise BadInput(
+            f"{path} holds {image.dtype} values up to {image.max()}, so its white level is unknown.",
+            "Convert it to 8 bits in the way that the training images were.",
+        )
+    return np.asarray(image, np.uint8)
+
+
+def find_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
+    """Matching files at any depth, sorted. Hidden entries, such as macOS's `._` twins, are passed over."""
+    found: list[Path] = []
+    visited: set[Path] = set()
+    for root, folders, files in os.walk(folder, followlinks=True):
+        real = Path(root).resolve()
+        if real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += (Path(root, name) for name in files if not name.startswith("."))
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
+
+
+def stock_photographs() -> list[Path]:
+    """The photographs that Ultralytics ships, located without importing it."""
+    spec = find_spec("ultralytics")
+    photographs = find_files(Path(spec.origin).parent / "assets") if spec and spec.origin else []
+    if not photographs:
+        raise Unavailable("Ultralytics' sample photographs are not installed.", "Pass your own with --data.")
+    return photographs

@@ -1,0 +1,120 @@
+"""The JSON file beside an artifact: where it came from, what it needs and how it was checked."""
+
+from pathlib import Path
+
+from tfexport.contract import FORMAT, Contract, Stored, parse_stored
+from tfexport.errors import BadInput
+from tfexport.files import read_bytes
+from tfexport.options import Flavour
+
+
+class Source(Stored):
+    name: str
+    sha256: str | None  # None for a built-in model
+    origin: str  # a hash of the path, which tells two runs' best.pt apart without revealing either
+
+
+class Measure(Stored):
+    """One figure of a parity check. With neither bound, it is reported and does not gate."""
+
+    name: str
+    value: float
+    unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        # Written so that NaN fails.
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+
+    @property
+    def limit(self) -> str:
+        if self.at_least is None:
+            return "" if self.at_most is None else f"at most {self.at_most:g}"
+        return f"at least {self.at_least:g}" if self.at_most is None else f"{self.at_least:g} to {self.at_most:g}"
+
+    @property
+    def reading(self) -> str:
+        return f"{self.value:.4g} {self.unit}".rstrip()
+
+
+class Check(Stored):
+    """One comparison with the reference model, and what was executed to make it."""
+
+    executed: str
+    reference: str
+    images: int
+    measures: tuple[Measure, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> list[Measure]:
+        return [measure for measure in self.measures if not measure.passed]
+
+    def __getitem__(self, name: str) -> float:
+        return {measure.name: measure.value for measure in self.measures}[name]
+
+
+class Attention(Stored):
+    module: str
+    tokens: int
+    heads: int
+    head_size: int
+    fused: bool | None = None  # None until a builder has listed its kernels
+
+
+class OnnxRecord(Stored):
+    sha256: str
+    attentions: tuple[Attention, ...]
+    check: Check
+
+
+class KernelSummary(Stored):
+    """From the builder's listing. These are counts, not timings."""
+
+    count: int
+    traffic_bytes: int
+    by_precision: dict[str, int]
+
+
+class EngineRecord(Stored):
+    sha256: str
+    flavour: Flavour
+    version: str
+    target: tuple[int, ...]  # compute capabilities, as 89 for 8.9; empty for TensorRT-RTX's portable default
+    kernels: KernelSummary | None
+    attentions: tuple[Attention, ...]
+    check: Check | None = None
+    not_executed: str | None = None  # why there is no check
+
+
+class Record(Stored):
+    """One build."""
+
+    tfexport: str
+    source: Source
+    contract: Contract
+    onnx: OnnxRecord
+    engine: EngineRecord | None = None
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    # Earlier builds whose files are still in the folder, so that a kill between renames strands nothing.
+    earlier: tuple[Record, ...] = ()
+
+    @property
+    def records(self) -> list[Record]:
+        return [Record(**{field: getattr(self, field) for field in Record.model_fields}), *self.earlier]
+
+
+def read_manifest(artifact: Path) -> Manifest:
+    """The manifest that belongs to an `.onnx`, `.engine` or `.json` path."""
+    path = artifact.with_suffix(".json")
+    remedy = "Copy the .json file that was built with it into the same folder, or build it again."
+    if not path.exists():
+        raise BadInput(f"{artifact} has no manifest: {path.name} is missing.", remedy)
+    return parse_stored(Manifest, read_bytes(path), str(path), remedy)

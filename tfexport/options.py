@@ -1,0 +1,79 @@
+"""What a user can ask for, validated before any heavy import."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal, get_args
+
+from tfexport.errors import BadInput
+
+Precision = Literal["fp16", "fp32"]
+Flavour = Literal["tensorrt", "rtx"]
+SizeLike = int | str | Sequence[int]
+
+DEFAULT_MODEL = "yolo11s-tf"
+MAX_SIDE = 4096
+MAX_BATCH = 256
+MAX_BATCH_PIXELS = 2**26  # 16 frames of 2048x2048; past it, early layers near TensorRT's 2**31 elements
+
+
+@dataclass(frozen=True)
+class Size:
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.height}x{self.width}"
+
+    @classmethod
+    def parse(cls, value: SizeLike) -> "Size":
+        """Read 640, "384x640" or (384, 640); height comes first."""
+        text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+        match = re.fullmatch(r"\s*(-?\d{1,9})\s*(?:[xX\u00d7,]\s*(-?\d{1,9})\s*)?", text)
+        if not match:
+            raise BadInput(f"{value!r} is not an image size.", "Write 640, or 384x640 with the height first.")
+        size = cls(int(match[1]), int(match[2] or match[1]))
+        if not all(0 < side <= MAX_SIDE for side in (size.height, size.width)):
+            raise BadInput(
+                f"image size {size} is out of range.",
+                f"Each side is a multiple of the model's stride (usually 32), from 32 up to {MAX_SIDE}.",
+            )
+        return size
+
+    def require_multiple_of(self, stride: int) -> None:
+        if self.height % stride or self.width % stride:
+            below = Size(*(max(side // stride, 1) * stride for side in (self.height, self.width)))
+            above = Size(*(-(-side // stride) * stride for side in (self.height, self.width)))
+            nearest = " or ".join(dict.fromkeys(map(str, (below, above))))
+            raise BadInput(
+                f"image size {self} is not a multiple of this model's stride, {stride}.", f"Use --imgsz {nearest}."
+            )
+
+
+@dataclass(frozen=True)
+class GraphOptions:
+    """Everything that shapes the ONNX graph."""
+
+    size: Size
+    batch: int = 1
+    precision: Precision = "fp16"
+
+    def __post_init__(self) -> None:
+        require_choice("precision", self.precision, get_args(Precision))
+        largest = min(MAX_BATCH, MAX_BATCH_PIXELS // (self.size.height * self.size.width))
+        if not isinstance(self.batch, Integral) or not 1 <= self.batch <= largest:
+            raise BadInput(
+                f"batch {self.batch!r} is out of range at {self.size}.", f"Use a whole number from 1 to {largest}."
+            )
+
+    @property
+    def tag(self) -> str:
+        """These options' part of an artifact's name."""
+        batch = f"-b{self.batch}" if self.batch > 1 else ""
+        return f"{self.size}{batch}-{self.precision}"
+
+
+def require_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise BadInput(f"{value!r} is not a known {option}.", f"Choose from: {', '.join(choices)}.")

@@ -1,0 +1,1 @@
+"""From frames to boxes. Nothing here imports PyTorch, Ultralytics or onnx."""

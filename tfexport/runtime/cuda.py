@@ -1,0 +1,165 @@
+"""A thin layer over the CUDA driver API.
+
+The driver API can push and pop a context. The runtime API's cudaSetDevice would instead replace
+PyCUDA's current context and change torch's current device.
+"""
+
+import contextlib
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import DTypeLike, NDArray
+
+from tfexport.errors import Unavailable
+
+# Synchronizing a whole context is illegal while any of its streams is being captured.
+_NO_CAPTURE = threading.Lock()
+
+
+class CudaError(Unavailable):
+    def __init__(self, status: Any) -> None:
+        super().__init__(
+            f"CUDA reported {status.name}.", "Check the driver and the GPU's free memory with `nvidia-smi`."
+        )
+
+
+def _ok(result: tuple[Any, ...]) -> Any:
+    """Every driver call returns its status first."""
+    if result[0] != driver.CUresult.CUDA_SUCCESS:
+        raise CudaError(result[0])
+    return result[1] if len(result) > 1 else None
+
+
+def devices() -> list[tuple[str, int]]:
+    """The name and compute capability of each GPU."""
+    try:
+        _ok(driver.cuInit(0))
+    except (RuntimeError, OSError, CudaError):  # no driver library, or no GPU behind it
+        return []
+    attribute = driver.CUdevice_attribute
+    found = []
+    for index in range(_ok(driver.cuDeviceGetCount())):
+        device = _ok(driver.cuDeviceGet(index))
+        name = _ok(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
+        major = _ok(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
+        minor = _ok(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+        found.append((name, major * 10 + minor))
+    return found
+
+
+class Context:
+    """A GPU's primary context, the one that torch and CuPy use. It is current inside `with`, on any thread."""
+
+    def __init__(self, index: int) -> None:
+        self._device = _ok(driver.cuDeviceGet(index))
+        self._handle = _ok(driver.cuDevicePrimaryCtxRetain(self._device))
+
+    def __enter__(self) -> None:
+        _ok(driver.cuCtxPushCurrent(self._handle))
+
+    def __exit__(self, *_: object) -> None:
+        _ok(driver.cuCtxPopCurrent())
+
+    def release(self) -> None:
+        _ok(driver.cuDevicePrimaryCtxRelease(self._device))
+
+
+@contextlib.contextmanager
+def using(index: int) -> Iterator[None]:
+    """Hold a GPU's context for one block."""
+    context = Context(index)
+    try:
+        with context:
+            yield
+    finally:
+        context.release()
+
+
+def await_producer(address: int, stream: int | None) -> None:
+    """Wait for whatever writes the memory at `address`: the stream that it names, or its whole context."""
+    owner = _ok(driver.cuPointerGetAttribute(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address))
+    # Memory from a pool belongs to no context.
+    _ok(driver.cuCtxPushCurrent(owner if owner is not None and int(owner) else _ok(driver.cuCtxGetCurrent())))
+    try:
+        if stream:
+            _ok(driver.cuStreamSynchronize(stream))
+        else:
+            with _NO_CAPTURE:
+                _ok(driver.cuCtxSynchronize())
+    finally:
+        _ok(driver.cuCtxPopCurrent())
+
+
+class Stream:
+    """A stream and all that is allocated for it. Call its methods with the context current."""
+
+    def __init__(self) -> None:
+        self._owned = contextlib.ExitStack()
+        self._handle = _ok(driver.cuStreamCreate(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        self._owned.callback(driver.cuStreamDestroy, self._handle)
+        self._events: list[Any] = []
+
+    def __int__(self) -> int:
+        return int(self._handle)
+
+    def allocate(self, size: int) -> int:
+        address = _ok(driver.cuMemAlloc(size))
+        self._owned.callback(driver.cuMemFree, address)
+        return int(address)
+
+    def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """A zeroed array in page-locked memory, which must not be touched after `close`."""
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        address = _ok(driver.cuMemHostAlloc(size, 0))
+        self._owned.callback(driver.cuMemFreeHost, address)
+        ctypes.memset(int(address), 0, size)
+        return np.frombuffer((ctypes.c_byte * size).from_address(int(address)), dtype).reshape(shape)
+
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        _ok(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._handle))
+
+    def download(self, array: NDArray[Any], address: int) -> None:
+        _ok(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self._handle))
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        _ok(driver.cuMemcpyAsync(target, source, size, self._handle))
+
+    def synchronize(self) -> None:
+        _ok(driver.cuStreamSynchronize(self._handle))
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """A function that replays `work` as one CUDA graph, or None if it cannot be captured."""
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        try:
+            with _NO_CAPTURE, contextlib.ExitStack() as template:
+                _ok(driver.cuStreamBeginCapture(self._handle, mode))
+                try:
+                    work()
+                finally:  # even a failed capture must be ended, or the stream stays unusable
+                    graph = _ok(driver.cuStreamEndCapture(self._handle))
+                    template.callback(driver.cuGraphDestroy, graph)
+                executable = _ok(driver.cuGraphInstantiate(graph, 0))
+        except Unavailable:
+            return None
+        self._owned.callback(driver.cuGraphExecDestroy, executable)
+        return lambda: _ok(driver.cuGraphLaunch(executable, self._handle))
+
+    def time(self, work: Callable[[], None]) -> float:
+        """Milliseconds on the GPU between the start and the end of `work`."""
+        while len(self._events) < 2:
+            self._events.append(_ok(driver.cuEventCreate(0)))
+            self._owned.callback(driver.cuEventDestroy, self._events[-1])
+        start, end = self._events
+        _ok(driver.cuEventRecord(start, self._handle))
+        work()
+        _ok(driver.cuEventRecord(end, self._handle))
+        self.synchronize()
+        return float(_ok(driver.cuEventElapsedTime(start, end)))
+
+    def close(self) -> None:
+        driver.cuStreamSynchronize(self._handle)  # unchecked: memory is freed after a fault too
+        self._owned.close()

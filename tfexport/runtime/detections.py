@@ -1,0 +1,22 @@
+"""What a detector finds in one frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Boxes in the frame's own pixels, best first."""
+
+    xyxy: NDArray[np.float32]
+    confidence: NDArray[np.float32]
+    class_id: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+    def above(self, confidence: float) -> "Detections":
+        kept = self.confidence >= confidence
+        return Detections(self.xyxy[kept], self.confidence[kept], self.class_id[kept])

@@ -1,0 +1,102 @@
+"""The public runtime."""
+
+import weakref
+from collections.abc import Generator, Iterable, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, overload
+
+from tfexport.errors import BadInput
+from tfexport.files import StrPath
+from tfexport.images import Image
+from tfexport.runtime import gpus, streaming
+from tfexport.runtime.detections import Detections
+from tfexport.runtime.lanes import LanePool
+from tfexport.runtime.loading import open_artifact
+from tfexport.runtime.nms import Selection
+from tfexport.runtime.runner import Runner
+
+Classes = int | str | Iterable[int | str] | None
+
+
+class Detector:
+    """Finds objects with an `.engine` or `.onnx` artifact. Any number of threads may share one.
+
+    A frame is a uint8 array of any size, [H, W, 3] BGR or [H, W] grey. An engine also takes a GPU array
+    (`__cuda_array_interface__`) of the network's own size.
+    """
+
+    def __init__(self, artifact: StrPath | Runner, device: gpus.Device = None) -> None:
+        runner = artifact if isinstance(artifact, Runner) else open_artifact(Path(artifact), device)
+        self.contract = runner.contract
+        self.names = runner.contract.names
+        self.backend = runner.backend
+        self._pool = LanePool(runner)
+        self._close = weakref.finalize(self, self._pool.close)
+
+    @overload
+    def __call__(self, frames: Image, **options: Any) -> Detections: ...
+    @overload
+    def __call__(self, frames: Sequence[Image], **options: Any) -> list[Detections]: ...
+    def __call__(self, frames: Any, **options: Any) -> Detections | list[Detections]:
+        """Detect in one frame, or in a list of any length.
+
+        Options: `conf=0.25`, `iou=0.7`, `classes=None` (indices or names), `max_det=300`, `agnostic_nms=False`.
+        """
+        selection = self._selection(**options)
+        if not isinstance(frames, list | tuple):
+            return self._detect([frames], selection)[0]
+        if len(frames) <= self.contract.batch:
+            return self._detect(frames, selection) if frames else []
+        return list(streaming.stream(self._pool, frames, selection))
+
+    def stream(self, frames: Iterable[Any], **options: Any) -> Generator[Detections, None, None]:
+        """Yield each frame's detections in order, with the options of a call.
+
+        `frames` is read on another thread, at most four batches ahead.
+        """
+        if len(getattr(frames, "shape", ())) in (2, 3):
+            raise BadInput("stream() was given a single frame.", "Pass an iterable of frames, or call the detector.")
+        yield from streaming.stream(self._pool, frames, self._selection(**options))
+
+    def _detect(self, frames: Sequence[Any], selection: Selection) -> list[Detections]:
+        lane = self._pool.take()
+        try:
+            for frame in frames:
+                lane.add(frame)
+            return lane.detect(selection)
+        finally:
+            self._pool.give_back(lane)
+
+    def _selection(
+        self,
+        conf: float = 0.25,
+        iou: float = 0.7,
+        classes: Classes = None,
+        max_det: int = 300,
+        agnostic_nms: bool = False,
+    ) -> Selection:
+        if classes is None:
+            return Selection(conf, iou, None, max_det, agnostic_nms)
+        wanted = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
+        return Selection(conf, iou, [self._class_id(item) for item in wanted], max_det, agnostic_nms)
+
+    def _class_id(self, item: object) -> int:
+        if item in self.names:
+            return self.names.index(item)
+        if isinstance(item, Integral) and 0 <= int(item) < len(self.names):
+            return int(item)
+        raise BadInput(
+            f"this model has no class {item!r}.",
+            f"Use an index from 0 to {len(self.names) - 1}, or a name such as {self.names[0]!r}.",
+        )
+
+    def close(self) -> None:
+        """Free the model and all buffers. Calls in progress on other threads finish first."""
+        self._close()
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,51 @@
+"""Deciding whether an engine file is intact and can run here, before TensorRT sees it."""
+
+from pathlib import Path
+
+from tfexport.contract import Contract
+from tfexport.errors import BadInput, Unavailable
+from tfexport.files import digest
+from tfexport.manifest import EngineRecord, read_manifest
+from tfexport.runtime import gpus, tensorrt
+
+
+def find_record(path: Path, plan: bytes) -> tuple[Contract, EngineRecord]:
+    """What the manifest says about exactly these bytes."""
+    found = digest(plan)
+    engines = [(record.contract, record.engine) for record in read_manifest(path).records if record.engine]
+    for contract, engine in engines:
+        if engine.sha256 == found:
+            return contract, engine
+    expected = f"SHA-256 {engines[0][1].sha256[:12]}" if engines else "no engine"
+    raise BadInput(
+        f"{path} is not the engine that its manifest describes. Built: {expected}. Present: {found[:12]}.",
+        "Copy the .engine and .json files of one build together, or build again.",
+    )
+
+
+def require_runtime(name: str, engine: EngineRecord, device: gpus.Device) -> tuple[gpus.Gpu, tensorrt.Library]:
+    """The GPU and the library to run an engine with. There is no fallback."""
+    built_for = f"{tensorrt.TITLES[engine.flavour]} {engine.version} on {tensorrt.describe_target(engine.target)}"
+
+    def mismatch(present: str, remedy: str) -> Unavailable:
+        return Unavailable(f"{name} cannot run here.\nBuilt for: {built_for}.\nPresent: {present}.", remedy)
+
+    gpu = gpus.choose(device)
+    if gpu is None:
+        present = "the CPU, as asked" if device == "cpu" else "no NVIDIA GPU with a working driver"
+        raise mismatch(present, "Run it on such a GPU, or use the .onnx file, which also runs on a CPU.")
+    if not tensorrt.runs_on(engine.target, gpu.capability):
+        raise mismatch(str(gpu), "Run `tfexport build` on this machine.")
+    release = _release(engine.version)
+    remedy = f"Run `{tensorrt.install_command(engine.flavour, release)}`, or `tfexport build` on this machine."
+    try:
+        library = tensorrt.load(engine.flavour)
+    except Unavailable as error:
+        raise mismatch(f"{gpu}, where {error.cause.rstrip('.')}", remedy) from error
+    if _release(library.version) != release:
+        raise mismatch(f"{library.title} on {gpu}", remedy)
+    return gpu, library
+
+
+def _release(version: str) -> str:
+    return ".".join(version.split(".")[:3])

@@ -1,0 +1,204 @@
+"""TensorRT engines: pinned buffers, and one CUDA graph for upload, network and download."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfexport.contract import INPUT_NAME, OUTPUT_NAME, Contract
+from tfexport.errors import BadInput, Unavailable
+from tfexport.files import read_cache, write_cache
+from tfexport.manifest import EngineRecord
+from tfexport.runtime import cuda, gpus, tensorrt
+from tfexport.runtime.runner import Runner
+
+
+class Engine:
+    """A deserialized plan, which lives until the last of its runners closes."""
+
+    def __init__(
+        self, plan: bytes, contract: Contract, record: EngineRecord, gpu: gpus.Gpu, library: tensorrt.Library
+    ) -> None:
+        self.contract, self.library = contract, library
+        self.backend = f"{library.title} on {gpu.name}"
+        self.users = 0
+        self._cache_name = f"runtime-{record.sha256[:24]}-sm{gpu.capability}.bin"
+        self._runtime: Any = None
+        self._engine: Any = None
+        self._config: Any = None
+        self._cache: Any = None
+        self.context = cuda.Context(gpu.index)
+        try:
+            with self.context:
+                self._load(plan)
+        except BaseException:
+            self.close()
+            raise
+
+    def _load(self, plan: bytes) -> None:
+        trt = self.library.trt
+        with self.library.logging() as log:
+            self._runtime = trt.Runtime(self.library.logger)
+            self._engine = self._runtime.deserialize_cuda_engine(plan)
+        if self._engine is None:
+            raise Unavailable(
+                f"{self.backend} refused the engine: {log.reason}", "Run `tfexport build` on this machine."
+            )
+        for name, shape, dtype in (
+            (INPUT_NAME, self.contract.input_shape, trt.uint8),
+            (OUTPUT_NAME, self.contract.output_shape, trt.float32),
+        ):
+            found = tuple(self._engine.get_tensor_shape(name)), self._engine.get_tensor_dtype(name)
+            if found != (shape, dtype):
+                raise BadInput(
+                    f"the engine's {name!r} is {found}, but its manifest says {(shape, dtype)}.", "Build it again."
+                )
+        if self.library.flavour == "rtx":  # it compiles kernels on the GPU that runs them
+            self._config = self._engine.create_runtime_config()
+            self._cache = self._config.create_runtime_cache()
+            if stored := read_cache(self._cache_name):
+                self._cache.deserialize(stored)  # refused, and left empty, after a driver or GPU change
+            self._config.set_runtime_cache(self._cache)
+
+    def new_execution(self) -> Any:
+        with self.library.logging() as log:
+            execution = self._engine.create_execution_context(*([] if self._config is None else [self._config]))
+        if execution is None:
+            raise Unavailable(
+                f"{self.backend} cannot start the engine: {log.reason}", "Check free GPU memory with `nvidia-smi`."
+            )
+        return execution
+
+    def save_cache(self) -> None:
+        compiled = None if self._cache is None else self._cache.serialize()
+        if compiled is not None and (data := bytes(compiled)) != read_cache(self._cache_name):
+            write_cache(self._cache_name, data)
+
+    def close(self) -> None:
+        with self.context:  # TensorRT frees on the last reference, and each of these needs the next alive
+            self._config = None
+            self._cache = None
+            self._engine = None
+            self._runtime = None
+        self.context.release()
+
+
+class EngineRunner(Runner):
+    on_gpu = True
+
+    def __init__(self, engine: Engine) -> None:
+        self.contract, self.backend = engine.contract, engine.backend
+        self._engine: Engine | None = engine
+        self._context = engine.context
+        self._stream: cuda.Stream
+        self._executions: list[Any] = []
+        self._programs: dict[bool, Callable[[], None]] = {}
+        self._gpu_slots: set[int] = set()
+        engine.users += 1
+        try:
+            with self._context:
+                self._stream = cuda.Stream()
+                self.input = self._stream.pinned(self.contract.input_shape, np.uint8)
+                self._output: NDArray[np.float32] = self._stream.pinned(self.contract.output_shape, np.float32)
+                self._gpu_input = self._stream.allocate(self.input.nbytes)
+                self._gpu_output = self._stream.allocate(self._output.nbytes)
+                self._program(transfers=True)
+                if engine.users == 1:
+                    engine.save_cache()
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self) -> NDArray[np.float32]:
+        with self._context:
+            if self._gpu_slots:
+                self._run_with_gpu_frames()
+            else:
+                self._programs[True]()
+            self._stream.synchronize()
+        return self._output
+
+    def _run_with_gpu_frames(self) -> None:
+        on_gpu, self._gpu_slots = self._gpu_slots, set()
+        for slot, image in enumerate(self.input):
+            if slot not in on_gpu:
+                self._stream.upload(self._gpu_input + slot * image.nbytes, image)
+        self._program(transfers=False)()
+        self._stream.download(self._output, self._gpu_output)
+
+    def take_gpu_frame(self, slot: int, frame: Any) -> None:
+        image = self.input[slot]
+        address, producer = _gpu_address(frame.__cuda_array_interface__, image)
+        with self._context:
+            cuda.await_producer(address, producer)
+            self._stream.copy(self._gpu_input + slot * image.nbytes, address, image.nbytes)
+            self._stream.synchronize()  # the caller may now overwrite its frame
+        self._gpu_slots.add(slot)
+
+    def forget_gpu_frames(self) -> None:
+        self._gpu_slots.clear()
+
+    def time_network(self) -> float:
+        with self._context:
+            return self._stream.time(self._program(transfers=False))
+
+    def _program(self, transfers: bool) -> Callable[[], None]:
+        """The network, with or without its copies: a CUDA graph, or plain calls where capture fails."""
+        if transfers in self._programs:
+            return self._programs[transfers]
+        assert self._engine
+        execution = self._engine.new_execution()  # a captured graph needs an execution context to itself
+        execution.set_tensor_address(INPUT_NAME, self._gpu_input)
+        execution.set_tensor_address(OUTPUT_NAME, self._gpu_output)
+        self._executions.append(execution)
+
+        def enqueue() -> None:
+            if transfers:
+                self._stream.upload(self._gpu_input, self.input)
+            if not execution.execute_async_v3(int(self._stream)):
+                raise Unavailable(f"{self.backend} failed to run the engine.", "Check the GPU with `nvidia-smi`.")
+            if transfers:
+                self._stream.download(self._output, self._gpu_output)
+
+        enqueue()  # the first call does set-up work that cannot be captured
+        self._stream.synchronize()
+        capturable = self._engine.library.flavour != "rtx" or execution.is_stream_capturable(int(self._stream))
+        graph = self._stream.capture(enqueue) if capturable else None
+        if graph is None and transfers:
+            self.backend += ", without a CUDA graph"
+        self._programs[transfers] = graph or enqueue
+        return self._programs[transfers]
+
+    def fork(self) -> "EngineRunner":
+        assert self._engine
+        return EngineRunner(self._engine)
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine is None:
+            return
+        for pinned in ("input", "_output"):  # these would point at freed memory
+            vars(self).pop(pinned, None)
+        with self._context:
+            if hasattr(self, "_stream"):
+                self._stream.close()
+            self._programs.clear()
+            self._executions.clear()
+        engine.users -= 1
+        if not engine.users:
+            engine.close()
+
+
+def _gpu_address(interface: dict[str, Any], like: NDArray[np.uint8]) -> tuple[int, int | None]:
+    """The address and the producing stream of a GPU array that is laid out as `like`."""
+    shape, strides = tuple(interface["shape"]), interface.get("strides")
+    fits = shape == like.shape or (*shape, 1) == like.shape
+    if not fits or np.dtype(interface["typestr"]) != np.uint8:
+        raise BadInput(
+            f"the GPU frame is {np.dtype(interface['typestr'])} {shape}; this engine takes uint8 {like.shape}.",
+            "Letterbox it to that shape on the GPU, or pass a NumPy array of any size.",
+        )
+    if strides is not None and tuple(strides) != like.strides[: len(shape)]:
+        raise BadInput("the GPU frame is not contiguous.", "Make it so, as with torch's .contiguous().")
+    return interface["data"][0], interface.get("stream")

@@ -1,0 +1,92 @@
+"""Fitting a frame into the network's input and boxes back into the frame, as Ultralytics does."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tfexport.errors import BadInput
+from tfexport.images import Image
+
+PADDING = 114
+
+
+class Placement:
+    """Where a frame of one size lies in an input of another."""
+
+    def __init__(self, frame_height: int, frame_width: int, height: int, width: int) -> None:
+        ratio = min(height / frame_height, width / frame_width)
+        rows, columns = max(round(frame_height * ratio), 1), max(round(frame_width * ratio), 1)
+        top, left = (height - rows) // 2, (width - columns) // 2
+        self.window = slice(top, top + rows), slice(left, left + columns)
+        self._offset = np.array([left, top] * 2, np.float32)
+        self._gain = np.array([columns / frame_width, rows / frame_height] * 2, np.float32)
+        self._limit = np.array([frame_width, frame_height] * 2, np.float32)
+
+    def to_frame(self, xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A new array of the boxes in the frame's pixels, clipped to it."""
+        boxes = xyxy - self._offset
+        boxes /= self._gain
+        np.maximum(boxes, 0, out=boxes)
+        np.minimum(boxes, self._limit, out=boxes)
+        return boxes
+
+
+place = lru_cache(maxsize=256)(Placement)
+
+
+class Canvas:
+    """One image of a runner's input, which frames are resized straight into."""
+
+    def __init__(self, pixels: Image) -> None:
+        self._pixels = pixels
+        self._placement: Placement | None = None
+        self._converted: Image | None = None
+
+    def draw(self, frame: Image) -> Placement:
+        frame = self._with_our_channels(_checked(frame))
+        placement = place(*frame.shape[:2], *self._pixels.shape[:2])
+        if placement is not self._placement:  # a camera's frames leave the border as it is
+            self._pixels.fill(PADDING)
+            self._placement = placement
+        window = self._pixels[placement.window]
+        if window.shape == frame.shape:
+            np.copyto(window, frame)
+        else:
+            cv2.resize(frame, window.shape[1::-1], dst=window, interpolation=cv2.INTER_LINEAR)
+        return placement
+
+    def _with_our_channels(self, frame: Image) -> Image:
+        given, wanted = frame.shape[2], self._pixels.shape[2]
+        if given == wanted:
+            return frame
+        if {given, wanted} != {1, 3}:
+            raise BadInput(
+                f"the frame has shape {frame.shape}, but this model takes {wanted} channels.",
+                "Pass [height, width, 3] BGR or [height, width] grey: channels last, no alpha."
+                if wanted in (1, 3)
+                else f"Pass [height, width, {wanted}].",
+            )
+        shape = (*frame.shape[:2], wanted)
+        if self._converted is None or self._converted.shape != shape:
+            self._converted = np.empty(shape, np.uint8)
+        cv2.cvtColor(frame, cv2.COLOR_GRAY2BGR if given == 1 else cv2.COLOR_BGR2GRAY, dst=self._converted)
+        return self._converted
+
+
+def _checked(frame: object) -> Image:
+    if not isinstance(frame, np.ndarray):
+        hint = " (cv2.imread returns None for a file that it cannot read)" if frame is None else ""
+        raise BadInput(
+            f"a frame must be a NumPy array, not {type(frame).__name__}{hint}.",
+            "Pass uint8 BGR pixels, as cv2.imread returns them.",
+        )
+    if frame.dtype != np.uint8:
+        raise BadInput(f"the frame is {frame.dtype}, not uint8.", "Pass unscaled pixels, from 0 to 255, as uint8.")
+    if frame.ndim not in (2, 3) or frame.size == 0:
+        raise BadInput(
+            f"the frame has shape {frame.shape}.",
+            "Pass a non-empty [height, width, 3] or [height, width] array, or a list of them.",
+        )
+    return frame if frame.ndim == 3 else frame[:, :, None]

@@ -1,0 +1,33 @@
+"""Choosing the runner for an artifact."""
+
+from pathlib import Path
+
+from tfexport.contract import Contract
+from tfexport.errors import BadInput
+from tfexport.files import read_bytes
+from tfexport.manifest import EngineRecord
+from tfexport.runtime import gpus
+from tfexport.runtime.engine_file import find_record, require_runtime
+from tfexport.runtime.runner import Runner
+
+ARTIFACT_SUFFIXES = (".onnx", ".engine")
+
+
+def open_artifact(path: Path, device: gpus.Device = None) -> Runner:
+    if path.suffix.lower() not in ARTIFACT_SUFFIXES:
+        raise BadInput(
+            f"{path} is not an .onnx or .engine file.", "Make one from a checkpoint with `tfexport build MODEL`."
+        )
+    data = read_bytes(path)
+    if path.suffix.lower() == ".engine":
+        return open_plan(data, str(path), *find_record(path, data), device)
+    from tfexport.runtime.onnx_runner import OnnxRunner
+
+    return OnnxRunner(data, str(path), device)
+
+
+def open_plan(plan: bytes, name: str, contract: Contract, record: EngineRecord, device: gpus.Device) -> Runner:
+    gpu, library = require_runtime(name, record, device)
+    from tfexport.runtime.engine_runner import Engine, EngineRunner
+
+    return EngineRunner(Engine(plan, contract, record, gpu, library))

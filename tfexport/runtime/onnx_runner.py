@@ -1,0 +1,84 @@
+"""ONNX files on ONNX Runtime: its CUDA provider when that works, otherwise the CPU."""
+
+import contextlib
+import copy
+import sys
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from tfexport.contract import INPUT_NAME, METADATA_KEY, Contract, parse_stored
+from tfexport.errors import BadInput, Unavailable, summary
+from tfexport.runtime import gpus
+from tfexport.runtime.runner import Runner
+
+_CUDA = "CUDAExecutionProvider"
+
+
+def open_session(model: bytes, cuda_device: int | None = None) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # Idle workers otherwise spin after each run, on the cores that decode and resize the next frame.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    cuda = [] if cuda_device is None else [(_CUDA, {"device_id": cuda_device, "use_tf32": 0})]
+    return ort.InferenceSession(model, options, providers=[*cuda, "CPUExecutionProvider"], enable_fallback=False)
+
+
+class OnnxRunner(Runner):
+    def __init__(self, model: bytes, name: str, device: gpus.Device = None) -> None:
+        gpu = gpus.choose(device)
+        fault = self._try_cuda(model, name, gpu) if gpu else None
+        if fault and device is not None:
+            raise Unavailable(
+                f"ONNX Runtime cannot use GPU {device}: {fault}.",
+                "Install onnxruntime-gpu[cuda,cudnn], or use the device 'cpu'.",
+            )
+        self.on_gpu = gpu is not None and not fault
+        if not self.on_gpu:
+            self._open(model, name, None)
+        where = f"CUDA on {gpu.name}" if gpu and self.on_gpu else "CPU"
+        self.backend = f"ONNX Runtime {ort.__version__}, {where}" + (f" (no CUDA: {fault})" if fault else "")
+
+    def _open(self, model: bytes, name: str, cuda_device: int | None) -> None:
+        remedy = "Make it with `tfexport export MODEL`."
+        try:
+            self._session = open_session(model, cuda_device)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise BadInput(f"ONNX Runtime cannot load {name}: {summary(error)}", remedy) from error
+        stored = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+        if stored is None:
+            raise BadInput(f"{name} was not exported by tfexport, so its layout is unknown.", remedy)
+        self.contract = parse_stored(Contract, stored, f"the metadata of {name}", remedy)
+        shapes = [tuple(tensor.shape) for tensor in (*self._session.get_inputs(), *self._session.get_outputs())]
+        if shapes != [self.contract.input_shape, self.contract.output_shape]:
+            raise BadInput(f"the tensors of {name}, {shapes}, are not those that its metadata describes.", remedy)
+        self.input = np.zeros(self.contract.input_shape, np.uint8)
+
+    def _try_cuda(self, model: bytes, name: str, gpu: gpus.Gpu) -> str | None:
+        """Open the model on the GPU, or say why that fails."""
+        if _CUDA not in ort.get_available_providers():
+            return "this build has no CUDA provider"
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # ONNX Runtime prints, and stdout may carry JSON
+                ort.preload_dlls()
+                self._open(model, name, gpu.index)
+            if _CUDA not in self._session.get_providers():
+                return "the provider did not load; its CUDA or cuDNN libraries may be missing"
+            self.run()  # a missing cuDNN part shows only now
+        except Exception as error:
+            return summary(error)
+        return None
+
+    def run(self) -> NDArray[np.float32]:
+        output: NDArray[np.float32] = self._session.run(None, {INPUT_NAME: self.input})[0]
+        return output
+
+    def fork(self) -> "OnnxRunner":
+        twin = copy.copy(self)  # a session may be run from several threads
+        twin.input = np.zeros_like(self.input)
+        return twin
+
+    def close(self) -> None:
+        self._session = None

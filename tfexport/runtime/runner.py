@@ -1,0 +1,56 @@
+"""The one interface that PyTorch, ONNX Runtime and TensorRT are driven through."""
+
+import time
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfexport.contract import Contract
+from tfexport.errors import BadInput
+from tfexport.images import Image
+
+R = TypeVar("R", bound="Runner")
+
+
+class Runner(ABC):
+    """Runs one batch at a time on buffers of its own. Threads each take a `fork`."""
+
+    contract: Contract
+    backend: str  # what executes the network, and on what
+    input: Image  # of contract.input_shape; fill it, then run
+    on_gpu: bool = False
+
+    @abstractmethod
+    def run(self) -> NDArray[np.float32]:
+        """The output for `input`, valid until the next run."""
+
+    @abstractmethod
+    def fork(self) -> "Runner":
+        """A runner with the same weights and separate buffers."""
+
+    def take_gpu_frame(self, slot: int, frame: Any) -> None:
+        """Use a `__cuda_array_interface__` array as one image of the next run."""
+        raise BadInput(
+            f"the frame is on the GPU, and {self.backend} reads host memory.",
+            "Load the .engine file, or copy the frame to a NumPy array.",
+        )
+
+    def forget_gpu_frames(self) -> None:  # noqa: B027 - host runners never hold any
+        """Undo `take_gpu_frame` for every slot."""
+
+    def time_network(self) -> float:
+        """Milliseconds for one run of the network on the last input."""
+        start = time.perf_counter()
+        self.run()
+        return (time.perf_counter() - start) * 1e3
+
+    def close(self) -> None:  # noqa: B027 - most runners hold only what the garbage collector frees
+        """Free this runner's buffers."""
+
+    def __enter__(self: R) -> R:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

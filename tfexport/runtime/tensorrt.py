@@ -1,0 +1,90 @@
+"""The two TensorRT packages, and the GPUs that their engines run on."""
+
+import contextlib
+import importlib
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from tfexport.errors import Unavailable, summary
+from tfexport.options import Flavour
+
+MODULES: dict[Flavour, str] = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
+TITLES: dict[Flavour, str] = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
+RTX_TARGETS = (75, 80, 86, 89, 120, 121)
+
+
+def install_command(flavour: Flavour, version: str | None = None) -> str:
+    package = MODULES[flavour].replace("_", "-")
+    if version:
+        return f"pip install '{package}=={version}.*'"
+    return "pip install 'tensorrt>=10.3'" if flavour == "tensorrt" else f"pip install {package}"
+
+
+def runs_on(target: tuple[int, ...], capability: int) -> bool:
+    """Whether an engine suits a GPU. No target means TensorRT-RTX's portable default."""
+    return capability in target if target else capability in (80, 86, 89) or capability >= 120
+
+
+def describe_target(target: tuple[int, ...]) -> str:
+    if target:
+        return ", ".join(f"sm{capability}" for capability in target)
+    return "sm80, sm86, sm89, sm120 and newer (A100, RTX 30 series and later; not Turing, Hopper or Jetson)"
+
+
+class Library:
+    """An imported TensorRT package with its logger. TensorRT keeps one logger for a whole process."""
+
+    def __init__(self, flavour: Flavour, module: Any) -> None:
+        self.flavour = flavour
+        self.trt = module
+        self.version: str = module.__version__
+        self.title = f"{TITLES[flavour]} {self.version}"
+        self._lock = threading.RLock()
+        self._log: Log | None = None
+        library = self
+
+        class Logger(module.ILogger):  # type: ignore[name-defined]
+            def log(self, severity: Any, message: str) -> None:
+                if library._log is not None:
+                    library._log.add(int(severity) <= int(module.ILogger.Severity.ERROR), message)
+
+        self.logger = Logger()
+
+    @contextlib.contextmanager
+    def logging(self) -> Iterator["Log"]:
+        """Collect TensorRT's messages. One thread at a time, so that they are this job's."""
+        with self._lock:
+            self._log = Log()
+            try:
+                yield self._log
+            finally:
+                self._log = None
+
+
+class Log:
+    def __init__(self) -> None:
+        self._errors: list[str] = []
+        self.listing: str | None = None
+
+    def add(self, is_error: bool, message: str) -> None:
+        if is_error:
+            self._errors.append(message.strip())
+        elif message.startswith("Layers:"):
+            self.listing = message
+
+    @property
+    def reason(self) -> str:
+        return " ".join(self._errors[:2])[:600] or "it gave no reason"
+
+
+@cache
+def load(flavour: Flavour) -> Library:
+    try:
+        module = importlib.import_module(MODULES[flavour])
+    except (ImportError, OSError) as error:
+        raise Unavailable(
+            f"{TITLES[flavour]} cannot be imported: {summary(error)}.", f"Run: {install_command(flavour)}"
+        ) from error
+    return Library(flavour, module)

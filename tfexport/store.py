@@ -1,0 +1,118 @@
+"""Naming artifacts, and writing them so that no failure loses an earlier one."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from tfexport.errors import BadInput
+from tfexport.files import digest, read_bytes, write_synced, writing
+from tfexport.manifest import Manifest, Record, read_manifest
+
+_LOCK = ".tfexport.lock"
+_DRAFT = ".tfexport-draft"
+_LONGEST_NAME = 255  # bytes, on the common file systems
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The files of one build."""
+
+    onnx: Path
+    engine: Path | None
+    manifest: Path
+    record: Record
+    stale_engine: Path | None = None  # an engine of the same name that was built from another ONNX file
+
+
+def stem_of(model: Path) -> str:
+    """A model file's part of an artifact's name. Every training run has a best.pt, so add the run."""
+    if model.stem not in ("best", "last"):
+        return model.stem
+    folder = Path(os.path.abspath(model)).parent  # noqa: PTH100 - resolve() would follow links to blob names
+    run = folder.parent if folder.name == "weights" else folder
+    return f"{run.name}-{model.stem}".lstrip("-.")
+
+
+def origin_of(model: Path | str) -> str:
+    return digest(os.fsencode(model.resolve() if isinstance(model, Path) else model))[:16]
+
+
+class Destination:
+    """One artifact name in one folder. Creating it proves that the name is free and the folder writable."""
+
+    def __init__(self, folder: Path, name: str, origin: str, force: bool) -> None:
+        self._folder, self._origin, self._force = folder, origin, force
+        self._onnx, self._engine, self._manifest = (folder / f"{name}.{end}" for end in ("onnx", "engine", "json"))
+        if len(os.fsencode(self._engine.name)) > _LONGEST_NAME:
+            raise BadInput(f"the artifact's name would be too long: {name}.", "Give the model a shorter file name.")
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / _LOCK):
+                (folder / _DRAFT).touch()
+                self._remove_drafts()
+                self._claim()
+
+    def commit(self, record: Record, onnx: bytes, plan: bytes | None) -> Artifact:
+        with writing(self._folder), FileLock(self._folder / _LOCK):
+            try:
+                return self._commit(record, onnx, plan)
+            finally:
+                self._remove_drafts()
+
+    def _commit(self, record: Record, onnx: bytes, plan: bytes | None) -> Artifact:
+        earlier = self._claim()
+        onnx_owner, engine_owner = self._owners(earlier)
+        kept = engine_owner if plan is None else None
+        if kept and kept.onnx.sha256 == record.onnx.sha256:
+            record, kept = record.model_copy(update={"engine": kept.engine}), None
+        outgoing = [owner for owner in (onnx_owner, engine_owner) if owner]
+
+        # The first manifest vouches for the old files and the new, so every state between renames loads.
+        steps = [
+            (self._manifest, _manifest(record, outgoing)),
+            (self._onnx, onnx),
+            *([(self._engine, plan)] if plan is not None else []),
+            (self._manifest, _manifest(record, [kept] if kept else [])),
+        ]
+        drafts = [self._folder / f"{_DRAFT}{index}" for index in range(len(steps))]
+        for draft, (_, data) in zip(drafts, steps, strict=True):
+            write_synced(draft, data)
+        for draft, (path, _) in zip(drafts, steps, strict=True):
+            draft.replace(path)
+        stale = self._engine if record.engine is None and self._engine.exists() else None
+        return Artifact(self._onnx, self._engine if record.engine else None, self._manifest, record, stale)
+
+    def _claim(self) -> list[Record]:
+        """The records already under this name, if it is ours to replace."""
+        present = [path for path in (self._onnx, self._engine, self._manifest) if path.exists()]
+        if not present:
+            return []
+        remedy = "Choose another --out folder, or pass --force to replace it."
+        try:
+            manifest = read_manifest(self._manifest)
+        except BadInput as error:
+            if self._force:
+                return []
+            raise BadInput(f"{present[0]} exists, and no readable manifest says what made it.", remedy) from error
+        if manifest.source.origin != self._origin and not self._force:
+            raise BadInput(f"{present[0]} was built from a {manifest.source.name} at another path.", remedy)
+        return manifest.records
+
+    def _owners(self, records: list[Record]) -> tuple[Record | None, Record | None]:
+        """The records that describe the ONNX file and the engine now on disk."""
+        onnx, plan = (digest(read_bytes(path)) if path.exists() else None for path in (self._onnx, self._engine))
+        return (
+            next((record for record in records if record.onnx.sha256 == onnx), None),
+            next((record for record in records if record.engine and record.engine.sha256 == plan), None),
+        )
+
+    def _remove_drafts(self) -> None:
+        # Drafts exist only under the lock, so any that its holder finds were left by a killed build.
+        for draft in self._folder.glob(f"{_DRAFT}*"):
+            draft.unlink()
+
+
+def _manifest(record: Record, earlier: list[Record]) -> bytes:
+    return Manifest(**dict(record), earlier=tuple(earlier)).model_dump_json(indent=2).encode() + b"\n"
