@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each carries its exit code."""
 
+from typing import Any
+
 
 class TfexportError(Exception):
     """A cause, and what to do about it."""
@@ -19,6 +21,7 @@ class CheckFailed(TfexportError):
     """The result does not match its reference, or could not be shown to."""
 
     exit_code = 1
+    check: Any = None  # the manifest.Check that failed, if one was made
 
 
 class BadInput(TfexportError, ValueError):

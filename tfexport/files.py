@@ -26,6 +26,13 @@ def read_bytes(path: Path) -> bytes:
         raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
 
 
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 

@@ -1,15 +1,15 @@
 """Finding and decoding image files."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tfexport.errors import BadInput, Unavailable
+from tfexport.errors import BadInput
 from tfexport.files import read_bytes
+from tfexport.sources import ultralytics_folder
 
 Image = NDArray[np.uint8]
 
@@ -30,7 +30,7 @@ def read_image(path: Path, grey: bool = False) -> Image:
             f"{path} is damaged, too large or not an image that OpenCV reads.", "Save it again as JPEG or PNG."
         )
     if image.dtype == np.uint16 and image.max() >= 1 << 14:
-        return (image >> 8).astype(np.uint8)
+        image = (image // 256).astype(np.uint8)
     if image.dtype != np.uint8:
         # 10-, 12- or 14-bit sensor data, or a dark 16-bit picture: scaled as 16-bit, the former is black.
         raise BadInput(
@@ -40,10 +40,10 @@ def read_image(path: Path, grey: bool = False) -> Image:
     return np.asarray(image, np.uint8)
 
 
-def find_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
+def find_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES, skip: Path | None = None) -> list[Path]:
     """Matching files at any depth, sorted. Hidden entries, such as macOS's `._` twins, are passed over."""
     found: list[Path] = []
-    visited: set[Path] = set()
+    visited = {skip.resolve()} - {folder.resolve()} if skip else set()
     for root, folders, files in os.walk(folder, followlinks=True):
         real = Path(root).resolve()
         if real in visited:
@@ -56,9 +56,5 @@ def find_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[
 
 
 def stock_photographs() -> list[Path]:
-    """The photographs that Ultralytics ships, located without importing it."""
-    spec = find_spec("ultralytics")
-    photographs = find_files(Path(spec.origin).parent / "assets") if spec and spec.origin else []
-    if not photographs:
-        raise Unavailable("Ultralytics' sample photographs are not installed.", "Pass your own with --data.")
-    return photographs
+    """The two photographs that Ultralytics ships."""
+    return find_files(ultralytics_folder() / "assets")

@@ -69,6 +69,7 @@ class Attention(Stored):
 class OnnxRecord(Stored):
     sha256: str
     attentions: tuple[Attention, ...]
+    kept_fp32: tuple[str, ...]  # modules whose numbers do not fit FP16
     check: Check
 
 

@@ -26,19 +26,6 @@ class Artifact:
     stale_engine: Path | None = None  # an engine of the same name that was built from another ONNX file
 
 
-def stem_of(model: Path) -> str:
-    """A model file's part of an artifact's name. Every training run has a best.pt, so add the run."""
-    if model.stem not in ("best", "last"):
-        return model.stem
-    folder = Path(os.path.abspath(model)).parent  # noqa: PTH100 - resolve() would follow links to blob names
-    run = folder.parent if folder.name == "weights" else folder
-    return f"{run.name}-{model.stem}".lstrip("-.")
-
-
-def origin_of(model: Path | str) -> str:
-    return digest(os.fsencode(model.resolve() if isinstance(model, Path) else model))[:16]
-
-
 class Destination:
     """One artifact name in one folder. Creating it proves that the name is free and the folder writable."""
 

@@ -117,7 +117,7 @@ class Stream:
         address = _ok(driver.cuMemHostAlloc(size, 0))
         self._owned.callback(driver.cuMemFreeHost, address)
         ctypes.memset(int(address), 0, size)
-        return np.frombuffer((ctypes.c_byte * size).from_address(int(address)), dtype).reshape(shape)
+        return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(int(address))), dtype).reshape(shape)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         _ok(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._handle))

@@ -17,8 +17,12 @@ from tfexport.runtime.runner import Runner
 _CUDA = "CUDAExecutionProvider"
 
 
-def open_session(model: bytes, cuda_device: int | None = None) -> Any:
+def open_session(model: bytes, cuda_device: int | None = None, as_written: bool = False) -> Any:
+    """With `as_written`, nodes run unfused and in the file's order, as probes of inner tensors need."""
     options = ort.SessionOptions()
+    if as_written:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     options.log_severity_level = 4  # failures arrive as exceptions
     # Idle workers otherwise spin after each run, on the cores that decode and resize the next frame.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -45,7 +45,7 @@ class Library:
         self._log: Log | None = None
         library = self
 
-        class Logger(module.ILogger):  # type: ignore[name-defined]
+        class Logger(module.ILogger):
             def log(self, severity: Any, message: str) -> None:
                 if library._log is not None:
                     library._log.add(int(severity) <= int(module.ILogger.Severity.ERROR), message)

@@ -1,0 +1,1 @@
+"""Measuring runners: parity, accuracy and latency. No backend is named here."""

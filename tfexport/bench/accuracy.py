@@ -1,0 +1,77 @@
+"""COCO mAP, and agreement: the same measure with the reference's detections as the truth."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+from numpy.typing import NDArray
+
+from tfexport.labels import Labels
+from tfexport.runtime.detections import Detections
+
+
+@dataclass(frozen=True)
+class MeanAp:
+    """mAP50-95 in points. A size with no objects is NaN."""
+
+    overall: float
+    small: float
+    medium: float
+    large: float
+
+
+class ApMeter:
+    """Keeps only a few numbers for each box, and scores one class at a time, so that memory stays small."""
+
+    def __init__(self, max_per_class: int = 100) -> None:
+        self._limit = max_per_class
+        self._truth: list[NDArray[np.float64]] = []  # image, class, x, y, w, h, area, crowd
+        self._found: list[NDArray[np.float64]] = []  # image, class, x, y, w, h, score
+
+    def add(self, truth: Labels, found: Detections) -> None:
+        image = len(self._truth)
+        self._truth.append(_table(image, truth.class_id, truth.xywh, truth.area, truth.crowd))
+        self._found.append(_table(image, found.class_id, _xywh(found), found.confidence))
+
+    def result(self) -> MeanAp:
+        truth, found = np.concatenate(self._truth), np.concatenate(self._found)
+        by_size = defaultdict(list)
+        for class_id in np.unique(truth[:, 1]):
+            scores = self._score_class(truth[truth[:, 1] == class_id], found[found[:, 1] == class_id])
+            for size, score in enumerate(scores):
+                if score >= 0:
+                    by_size[size].append(score)
+        return MeanAp(*(100 * float(np.mean(by_size[size])) if by_size[size] else math.nan for size in range(4)))
+
+    def _score_class(self, truth: NDArray[np.float64], found: NDArray[np.float64]) -> list[float]:
+        """Average precision for all, small, medium and large objects; negative where there are none."""
+        images = [{"id": int(image)} for image in np.union1d(truth[:, 0], found[:, 0])]
+        objects = [{"bbox": row[2:6], "area": row[6], "iscrowd": int(row[7])} for row in truth.tolist()]
+        guesses = [{"bbox": row[2:6], "area": row[4] * row[5], "iscrowd": 0, "score": row[6]} for row in found.tolist()]
+        documents = []
+        for annotations, table in ((objects, truth), (guesses, found)):
+            for index, annotation in enumerate(annotations):
+                annotation.update(id=index + 1, image_id=int(table[index, 0]), category_id=0)
+            documents.append(COCO({"images": images, "categories": [{"id": 0}], "annotations": annotations}))
+        evaluation = COCOeval_faster(*documents, iouType="bbox", print_function=lambda *_: None)
+        evaluation.params.maxDets = [self._limit]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        return [float(score) for score in evaluation.eval["precision"].mean(axis=(0, 1, 2, 4))]
+
+
+def as_truth(detections: Detections) -> Labels:
+    xywh = _xywh(detections)
+    return Labels(xywh, xywh[:, 2] * xywh[:, 3], np.zeros(len(xywh), np.bool_), detections.class_id)
+
+
+def _xywh(detections: Detections) -> NDArray[np.float64]:
+    boxes = detections.xyxy.astype(np.float64)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
+def _table(image: int, *columns: NDArray[np.generic]) -> NDArray[np.float64]:
+    return np.column_stack([np.full(len(columns[0]), image, np.float64), *columns])

@@ -1,0 +1,37 @@
+"""A dataset's images as network inputs, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfexport.contract import Contract
+from tfexport.datasets import Sample
+from tfexport.images import Image, read_image
+from tfexport.runtime.letterbox import Canvas, Placement
+
+
+@dataclass(frozen=True)
+class Entry:
+    sample: Sample
+    size: tuple[int, int]  # the image's own height and width
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class Batch:
+    pixels: Image
+    entries: list[Entry]  # in a short batch, these repeat to fill the spare slots
+
+
+def batches(samples: Sequence[Sample], contract: Contract) -> Iterator[Batch]:
+    for start in range(0, len(samples), contract.batch):
+        pixels, entries = np.empty(contract.input_shape, np.uint8), []
+        for slot, sample in enumerate(samples[start : start + contract.batch]):
+            image = read_image(sample.path, grey=contract.channels != 3)
+            if contract.channels not in (1, 3):  # no photograph is multispectral: show it in every band
+                image = np.repeat(image[:, :, None], contract.channels, axis=2)
+            entries.append(Entry(sample, (image.shape[0], image.shape[1]), Canvas(pixels[slot]).draw(image)))
+        for slot in range(len(entries), contract.batch):
+            pixels[slot] = pixels[slot % len(entries)]
+        yield Batch(pixels, entries)

@@ -1,0 +1,135 @@
+"""The parity check: the same tensors through two runners, compared raw and as final boxes."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfexport.bench.accuracy import ApMeter, MeanAp, as_truth
+from tfexport.bench.boxes import CONFIDENT, BoxErrors
+from tfexport.bench.feed import Entry, batches
+from tfexport.bench.tensors import Output, TensorErrors
+from tfexport.bench.tolerances import ENOUGH_BOXES, LEAST_SIGNAL, SCORE_RATIO, TOLERANCES, Tolerance
+from tfexport.contract import Contract
+from tfexport.datasets import Dataset, Sample
+from tfexport.manifest import Check, Measure
+from tfexport.progress import Progress, silent
+from tfexport.runtime.detections import Detections
+from tfexport.runtime.nms import Selection
+from tfexport.runtime.runner import Runner
+
+SELECTION = Selection(conf=0.01)
+_WORST_KEPT = 4
+
+
+@dataclass(frozen=True)
+class Example:
+    badness: float
+    sample: Sample
+    reference: Detections
+    candidate: Detections
+
+
+@dataclass(frozen=True)
+class Comparison:
+    check: Check
+    worst: list[Example]  # worst first
+    accuracy: MeanAp | None  # the candidate's, when there are labels
+
+
+def compare(
+    reference: Runner,
+    candidate: Runner,
+    dataset: Dataset,
+    progress: Progress = silent,
+    min_agreement: float | None = None,
+) -> Comparison:
+    """`reference` runs one image at a time, so a graph that mixes up the images of a batch is caught."""
+    contract = candidate.contract
+    tally = _Tally(contract, dataset)
+    for batch in batches(dataset.samples, contract):
+        progress(f"Checking {candidate.backend}", tally.images, len(dataset.samples))
+        candidate.input[:] = batch.pixels
+        outputs = candidate.run()
+        for slot, entry in enumerate(batch.entries):
+            tally.varied = tally.varied or (
+                tally.images > 0 and not np.array_equal(reference.input[0], batch.pixels[slot])
+            )
+            reference.input[0] = batch.pixels[slot]
+            tally.add(entry, reference.run()[0], outputs[slot :: len(batch.entries)])
+    accuracy = [meter.result() for meter in tally.label_meters]
+    check = Check(
+        executed=candidate.backend,
+        reference=reference.backend,
+        images=tally.images,
+        measures=tuple(_measures(tally, accuracy, TOLERANCES[contract.precision], min_agreement)),
+        notes=tuple(_notes(tally, contract, dataset)),
+    )
+    return Comparison(check, tally.worst, accuracy[1] if accuracy else None)
+
+
+class _Tally:
+    def __init__(self, contract: Contract, dataset: Dataset) -> None:
+        self.images = 0
+        self.varied = False  # whether any two images differ
+        self.tensors, self.boxes = TensorErrors(contract), BoxErrors()
+        self.agreement = ApMeter(SELECTION.max_det)
+        self.worst: list[Example] = []
+        self._classes = dataset.classes_in(contract.names) if dataset.labelled and contract.trained else None
+        self.label_meters = [] if self._classes is None else [ApMeter(), ApMeter()]
+
+    def add(self, entry: Entry, expected: Output, copies: Output) -> None:
+        """`copies` are the outputs of every batch slot that held this image."""
+        self.images += 1
+        raw_error = max(self.tensors.add(expected, output) for output in copies)
+        pair = [SELECTION(np.nan_to_num(it, posinf=0, neginf=0), entry.placement) for it in (expected, copies[0])]
+        example = Example(self.boxes.add(*pair) + raw_error, entry.sample, *pair)
+        self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
+        self.agreement.add(as_truth(pair[0].above(CONFIDENT)), pair[1])
+        if self._classes is not None and entry.sample.labels:
+            labels = entry.sample.labels(*entry.size)
+            for meter, detections in zip(self.label_meters, pair, strict=True):
+                meter.add(replace(labels, class_id=self._classes[labels.class_id]), detections)
+
+
+def _measures(
+    tally: _Tally, accuracy: list[MeanAp], limit: Tolerance, min_agreement: float | None
+) -> Iterator[Measure]:
+    tensors, boxes = tally.tensors, tally.boxes
+    yield Measure(name="non-finite values", value=tensors.non_finite, at_most=0)
+    yield Measure(name="signal", value=tensors.signal(tally.varied), unit="logits", at_least=LEAST_SIGNAL)
+    yield Measure(name="box error", value=tensors.box_cells, unit="cells", at_most=limit.box_cells)
+    yield Measure(name="largest box error", value=tensors.box_pixels, unit="px")
+    yield Measure(name="logit error", value=100 * tensors.logit, unit="%", at_most=100 * limit.logit)
+    yield Measure(name="largest score error", value=tensors.score, at_most=limit.score)
+    yield Measure(name="changed classes", value=100 * tensors.other_class, unit="%", at_most=100 * limit.other_class)
+
+    allowed = max(1, math.floor(limit.lost_boxes * boxes.boxes))
+    enough = boxes.boxes >= ENOUGH_BOXES
+    yield Measure(name="reference boxes", value=boxes.boxes)
+    yield Measure(name="missed boxes", value=boxes.missed, at_most=allowed)
+    yield Measure(name="extra boxes", value=boxes.extra, at_most=allowed)
+    if boxes.score_ratio is not None:
+        yield Measure(name="moved boxes", value=boxes.moved)
+        yield Measure(name="score drift", value=boxes.score_drift)
+        yield Measure(name="score ratio", value=boxes.score_ratio, at_least=SCORE_RATIO[0], at_most=SCORE_RATIO[1])
+    if boxes.boxes or min_agreement is not None:
+        floor = min_agreement if min_agreement is not None else limit.agreement if enough else None
+        yield Measure(name="agreement", value=tally.agreement.result().overall, at_least=floor)
+    if accuracy and not math.isnan(accuracy[0].overall):
+        before, after = (it.overall for it in accuracy)
+        yield Measure(name="reference mAP", value=before)
+        yield Measure(name="mAP", value=after, at_least=round(before - limit.map_loss, 2) if enough else None)
+
+
+def _notes(tally: _Tally, contract: Contract, dataset: Dataset) -> Iterator[str]:
+    if not contract.trained:
+        yield "The model is untrained, so only its raw outputs were compared."
+    elif not tally.boxes.boxes:
+        yield "The model finds nothing in these images, so only its raw outputs were compared."
+    if contract.trained and dataset.stock:
+        yield "These are two stock photographs: --data checks boxes and FP16 range on your own images."
+    if contract.trained and dataset.labelled and not tally.label_meters:
+        yield f"No mAP: the labels' {len(dataset.names)} classes are not the model's {len(contract.names)}."

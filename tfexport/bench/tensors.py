@@ -1,0 +1,81 @@
+"""How far raw outputs are from the reference's, anchor by anchor. It needs no detections."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfexport.contract import Contract
+
+Output = NDArray[np.float32]  # one image's [anchors, 6]
+
+_BEST_ANCHORS = 100
+_LEAST_SPREAD = 0.25  # FP16 alone rounds a logit of -10 by 0.004, however little the logits vary
+
+
+def logits(output: Output) -> NDArray[np.float64]:
+    scores = np.clip(output[:, 4].astype(np.float64), 1e-30, 1 - 1e-4)  # FP32 cannot resolve scores nearer 1
+    return np.log(scores / (1 - scores))
+
+
+def level_slices(contract: Contract) -> list[slice]:
+    ends = np.cumsum([rows * columns for rows, columns in contract.grids]).tolist()
+    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+class TensorErrors:
+    """Running statistics. Each level counts separately, or a fault in the coarsest would be averaged away."""
+
+    def __init__(self, contract: Contract) -> None:
+        self._levels = list(zip(level_slices(contract), contract.strides, strict=True))
+        self._images = 0
+        self._squared_error = np.zeros(len(self._levels))
+        self._box_error = np.zeros(len(self._levels))
+        self._variance = 0.0
+        self._first: NDArray[np.float64] | None = None
+        self._other_class = self._best = 0
+        self.non_finite = 0
+        self.box_pixels = self.score = self._variation = 0.0
+
+    def add(self, reference: Output, candidate: Output) -> float:
+        """Count one image, and return its mean logit error."""
+        self.non_finite += int((~np.isfinite(reference)).sum() + (~np.isfinite(candidate)).sum())
+        reference, candidate = (np.nan_to_num(it, posinf=0, neginf=0) for it in (reference, candidate))
+        expected = logits(reference)
+        logit_error = logits(candidate) - expected
+        box_error = np.abs(candidate[:, :4] - reference[:, :4]).max(axis=1)
+        for index, (level, stride) in enumerate(self._levels):
+            self._squared_error[index] += np.mean(logit_error[level] ** 2)
+            self._variance += float(expected[level].var()) * len(expected[level]) / len(expected)
+            self._box_error[index] += np.quantile(box_error[level], 0.95) / stride
+        best = np.argpartition(-expected, min(_BEST_ANCHORS, len(expected)) - 1)[:_BEST_ANCHORS]
+        self.box_pixels = max(self.box_pixels, float(box_error[best].max()))
+        self.score = max(self.score, float(np.abs(candidate[:, 4] - reference[:, 4]).max()))
+        self._other_class += int((candidate[best, 5] != reference[best, 5]).sum())
+        self._best += len(best)
+        self._first = expected if self._first is None else self._first
+        self._variation = max(self._variation, float(np.abs(expected - self._first).max()))
+        self._images += 1
+        return float(np.abs(logit_error).mean())
+
+    def signal(self, varied_inputs: bool) -> float:
+        """How much the reference's logits vary over anchors and, if the images differ, between them."""
+        return min(self.spread, self._variation) if varied_inputs else self.spread
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the reference's logits within a level."""
+        return float(np.sqrt(self._variance / self._images))
+
+    @property
+    def box_cells(self) -> float:
+        """The worst level's 95th percentile of box error in grid cells, averaged over the images."""
+        return float(self._box_error.max()) / self._images
+
+    @property
+    def logit(self) -> float:
+        """The worst level's RMS error, relative to the spread."""
+        return float(np.sqrt(self._squared_error.max() / self._images)) / max(self.spread, _LEAST_SPREAD)
+
+    @property
+    def other_class(self) -> float:
+        """The share of the reference's best anchors that get another class."""
+        return self._other_class / self._best

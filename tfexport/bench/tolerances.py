@@ -1,0 +1,30 @@
+"""How far a result may be from PyTorch's. docs/parity.md gives the reason for each figure."""
+
+from dataclasses import dataclass
+
+from tfexport.options import Precision
+
+LEAST_SIGNAL = 0.01
+SCORE_RATIO = (0.95, 1.05)
+ENOUGH_BOXES = 300  # with fewer, one box can move agreement or mAP by whole points
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    box_cells: float
+    logit: float
+    score: float
+    other_class: float
+    lost_boxes: float  # a share of the reference's boxes; one is always allowed, for a tie between classes
+    agreement: float
+    map_loss: float
+
+
+TOLERANCES: dict[Precision, Tolerance] = {
+    "fp32": Tolerance(
+        box_cells=0.005, logit=0.002, score=0.005, other_class=0.01, lost_boxes=0.002, agreement=99.5, map_loss=0.5
+    ),
+    "fp16": Tolerance(
+        box_cells=0.15, logit=0.05, score=0.25, other_class=0.05, lost_boxes=0.02, agreement=97, map_loss=2
+    ),
+}

@@ -1,0 +1,45 @@
+"""The `tfexport` command: parsing, printing and exit codes."""
+
+import gc
+import os
+from typing import Annotated
+
+import typer
+
+from tfexport import __version__
+from tfexport.cli import build, predict
+
+app = typer.Typer(
+    help="YOLO detectors to checked ONNX files and TensorRT engines. "
+    "Exit codes: 0 done, 1 a check failed, 2 bad input, 3 a GPU or package is missing.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(build.build)
+app.command()(build.export)
+app.command()(predict.predict)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tfexport {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Each failure of theirs is reported once, in our words.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    try:
+        app(prog_name="tfexport")
+    finally:
+        gc.freeze()  # or Python spends its last second scanning PyTorch for garbage

@@ -1,0 +1,89 @@
+"""`tfexport build` and `tfexport export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tfexport.cli import arguments as shared
+from tfexport.cli.terminal import print_json, working
+from tfexport.options import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from tfexport.store import Artifact
+
+
+def build(
+    model: Annotated[str, Argument(help=shared.MODEL_HELP)] = DEFAULT_MODEL,
+    imgsz: shared.ImageSize = "640",
+    batch: shared.Batch = 1,
+    fp16: shared.Fp16 = False,
+    fp32: shared.Fp32 = False,
+    out: shared.Out = Path("artifacts"),
+    data: shared.Data = None,
+    imports: shared.Imports = None,
+    builder: Annotated[str, Option(help="auto, tensorrt (standard; needs a GPU) or rtx.")] = "auto",
+    target: Annotated[str | None, Option(help="GPUs to build for: sm89, sm86,sm89 or portable.")] = None,
+    device: shared.Device = None,
+    force: shared.Force = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Export a model to ONNX, check it against PyTorch and build a TensorRT engine."""
+    with working(as_json) as progress:
+        from tfexport import pipeline
+
+        artifact = pipeline.build(
+            model,
+            imgsz=imgsz,
+            batch=batch,
+            precision=shared.precision(fp16, fp32),
+            out=out,
+            data=data,
+            imports=imports or (),
+            builder=builder,
+            target=target,
+            device=device,
+            force=force,
+            progress=progress,
+        )
+    _report(artifact, as_json)
+
+
+def export(
+    model: Annotated[str, Argument(help=shared.MODEL_HELP)],
+    imgsz: shared.ImageSize = "640",
+    batch: shared.Batch = 1,
+    fp16: shared.Fp16 = False,
+    fp32: shared.Fp32 = False,
+    out: shared.Out = Path("artifacts"),
+    data: shared.Data = None,
+    imports: shared.Imports = None,
+    force: shared.Force = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Export a model to ONNX and check it against PyTorch. Needs no TensorRT."""
+    with working(as_json) as progress:
+        from tfexport import pipeline
+
+        artifact = pipeline.export_onnx(
+            model,
+            imgsz=imgsz,
+            batch=batch,
+            precision=shared.precision(fp16, fp32),
+            out=out,
+            data=data,
+            imports=imports or (),
+            force=force,
+            progress=progress,
+        )
+    _report(artifact, as_json)
+
+
+def _report(artifact: "Artifact", as_json: bool) -> None:
+    from tfexport.cli.records import print_artifact
+
+    if as_json:
+        files = {name: getattr(artifact, name) for name in ("onnx", "engine", "manifest", "stale_engine")}
+        print_json({"ok": True, "files": files, **artifact.record.model_dump()})
+    else:
+        print_artifact(artifact)

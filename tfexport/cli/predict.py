@@ -1,0 +1,75 @@
+"""`tfexport predict`."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tfexport.cli import arguments as shared
+from tfexport.cli.terminal import complain, print_json, say, working
+from tfexport.errors import BadInput
+
+
+def predict(
+    artifact: Annotated[Path, Argument(help="An .engine or .onnx file from `tfexport build`.")],
+    sources: Annotated[list[str], Argument(help="Images, videos, folders of them, or a camera's index.")],
+    conf: Annotated[float, Option(help="The lowest confidence to keep.")] = 0.25,
+    iou: Annotated[float, Option(help="Boxes that overlap a better one by more than this are dropped.")] = 0.7,
+    classes: Annotated[list[str] | None, Option(help="Keep only these names or indices: person,2.")] = None,
+    max_det: Annotated[int, Option(help="The most boxes in one frame.")] = 300,
+    agnostic_nms: Annotated[bool, Option("--agnostic-nms", help="Let classes suppress each other.")] = False,
+    draw: Annotated[bool, Option(help="Write annotated images and video.")] = True,
+    labels: Annotated[bool, Option("--labels", help="Write YOLO text labels.")] = False,
+    max_frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
+    out: shared.Out = Path("artifacts/predictions"),
+    device: shared.Device = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Find objects in images, videos or a camera's frames."""
+    with working(as_json) as progress:
+        from tfexport.predict import job
+        from tfexport.predict.inputs import find_inputs
+        from tfexport.predict.outputs import LINES, Outputs
+        from tfexport.runtime.detector import Detector
+
+        inputs = find_inputs(sources, out)
+        with Detector(artifact, device) as detector:
+            wanted = [it for text in classes for it in _classes(text, detector.names)] if classes else None
+            options = {"conf": conf, "iou": iou, "classes": wanted, "max_det": max_det, "agnostic_nms": agnostic_nms}
+            detector([], **options)  # a bad option must not cost the last run's results
+            with contextlib.closing(Outputs(out, inputs, draw, labels)) as outputs:
+                totals = job.predict(detector, inputs, outputs, options, max_frames, progress)
+
+    for error in totals.unreadable:
+        complain(error)
+    if as_json:
+        with (out / LINES).open(encoding="utf-8") as lines:
+            results = [json.loads(line) for line in lines]
+        print_json(
+            {
+                "ok": not totals.unreadable,
+                "executed": detector.backend,
+                "trained": detector.contract.trained,
+                "frames_per_second": totals.rate,
+                "unreadable": [error.cause for error in totals.unreadable],
+                "results": results,
+            }
+        )
+    else:
+        from tfexport.cli.records import UNTRAINED
+
+        say(f"{totals.frames} frames at {totals.rate:.1f} frames per second on {detector.backend}")
+        found = ", ".join(f"{count} {name}" for name, count in totals.found.most_common())
+        say(f"Found: {found or 'nothing'}" if detector.contract.trained else f"The model is {UNTRAINED}")
+        say(f"Results: {out}")
+    if totals.unreadable:
+        raise typer.Exit(BadInput.exit_code)
+
+
+def _classes(text: str, names: tuple[str, ...]) -> list[int | str]:
+    """A name may itself hold commas. A number is an index, as in Ultralytics, unless only a name fits it."""
+    parts = [text] if text in names else [part.strip() for part in text.split(",")]
+    return [int(part) if part.isdecimal() and int(part) < len(names) else part for part in parts]

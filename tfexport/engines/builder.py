@@ -1,0 +1,127 @@
+"""One strongly typed build for TensorRT 10.3+, 11 and TensorRT-RTX. All precision is in the ONNX graph."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from tfexport.engines import kernels
+from tfexport.engines.toolchain import Toolchain
+from tfexport.errors import BadInput, CheckFailed
+from tfexport.files import read_cache, write_cache
+from tfexport.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: bytes
+    kernels: list[kernels.Kernel]
+
+
+def build_engine(onnx: bytes, toolchain: Toolchain, progress: Progress = silent) -> Built:
+    progress(f"Building with {toolchain.library.title}")
+    with _on_build_gpu(toolchain):
+        return _build(onnx, toolchain, progress)
+
+
+def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
+    library, trt = toolchain.library, toolchain.library.trt
+    with library.logging() as log:
+        builder = trt.Builder(library.logger)
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, library.logger)
+        if not parser.parse(onnx):
+            error = parser.get_error(0)
+            raise BadInput(
+                f"{library.title} cannot read node {error.node_name()} ({error.node_operator()}): {error.desc()}",
+                "Rewrite that layer with operators that TensorRT has. `tfexport export` still gives the ONNX file.",
+            )
+        config = builder.create_builder_config()
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+        config.clear_flag(trt.BuilderFlag.TF32)  # or FP32 would mean ten bits of mantissa
+        config.progress_monitor = monitor = _monitor(trt, f"Building with {library.title}", progress)
+        if library.flavour == "rtx":
+            _configure_rtx(config, toolchain)
+        else:
+            timings = _attach_timings(config, toolchain)
+        serialized = builder.build_serialized_network(network, config)
+        if monitor.interruption:
+            raise monitor.interruption
+        if serialized is None:
+            raise CheckFailed(
+                f"{library.title} could not build the engine: {log.reason}",
+                "Try a smaller --imgsz or --batch, or another --target. `tfexport export` still gives the ONNX file.",
+            )
+        plan = bytes(serialized)
+        if library.flavour == "rtx":
+            return Built(plan, kernels.from_log(log.listing or ""))
+        write_cache(_timings_name(toolchain), bytes(timings.serialize()))
+        return Built(plan, _inspect(plan, toolchain))
+
+
+def _configure_rtx(config: Any, toolchain: Toolchain) -> None:
+    trt = toolchain.library.trt
+    config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or the engine cannot join our CUDA graph
+    if toolchain.target:
+        config.num_compute_capabilities = len(toolchain.target)
+        for index, capability in enumerate(toolchain.target):
+            config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{capability}"), index)
+
+
+def _attach_timings(config: Any, toolchain: Toolchain) -> Any:
+    """Standard TensorRT times its kernels, for minutes. TensorRT-RTX times nothing and has no such cache."""
+    for stored in (read_cache(_timings_name(toolchain)), b""):  # a damaged or foreign cache is refused
+        timings = config.create_timing_cache(stored)
+        if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):
+            break
+    return timings
+
+
+def _timings_name(toolchain: Toolchain) -> str:
+    gpu = "".join(filter(str.isalnum, str(toolchain.gpu)))
+    return f"timing-{toolchain.library.version}-{gpu}.bin"
+
+
+def _inspect(plan: bytes, toolchain: Toolchain) -> list[kernels.Kernel]:
+    trt = toolchain.library.trt
+    runtime = trt.Runtime(toolchain.library.logger)
+    engine = runtime.deserialize_cuda_engine(plan)
+    if engine is None:
+        return []  # the check, which comes next, reports why
+    document = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+    del engine  # before its runtime
+    return kernels.from_inspector(document)
+
+
+def _on_build_gpu(toolchain: Toolchain) -> contextlib.AbstractContextManager[None]:
+    if toolchain.library.flavour == "rtx" or toolchain.gpu is None:
+        return contextlib.nullcontext()
+    from tfexport.runtime import cuda
+
+    return cuda.using(toolchain.gpu.index)
+
+
+def _monitor(trt: Any, title: str, progress: Progress) -> Any:
+    class Monitor(trt.IProgressMonitor):
+        """TensorRT swallows exceptions from callbacks, Ctrl-C included, so one is kept and stops the build."""
+
+        interruption: BaseException | None = None
+
+        def __init__(self) -> None:
+            super().__init__()
+            self._steps: dict[str, int] = {}
+
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            self._steps[phase] = steps
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            try:
+                if phase in list(self._steps)[:2]:  # deeper phases flicker by
+                    progress(title, step + 1, self._steps[phase])
+            except BaseException as error:
+                self.interruption = error
+            return self.interruption is None
+
+        def phase_finish(self, phase: str) -> None:
+            self._steps.pop(phase, None)
+
+    return Monitor()

@@ -1,0 +1,110 @@
+"""The builder's own account of an engine: its kernels, what they move and what was fused."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfexport.manifest import Attention, KernelSummary
+
+_NOT_KERNELS = frozenset(["signal", "wait", "NoOp", "Constant"])
+# TensorRT spells a type differently in each version and layout: "Half", "Channel major FP16 format ...".
+_TYPES = {
+    "fp16": (2, r"Half|FP16"),
+    "fp32": (4, r"Float|FP32"),
+    "uint8": (1, r"UInt8|UINT8"),
+    "int8": (1, r"Int8|INT8"),
+    "int32": (4, r"Int32|INT32"),
+    "int64": (8, r"Int64|INT64"),
+    "bool": (1, r"Bool|BOOL"),
+}
+_ROW = re.compile(
+    r"^Name: (?P<name>.*?), LayerType: (?P<kind>\w+), Inputs: (?P<inputs>.*?), (?:Constants: .*?, )?"
+    r"Outputs: (?P<outputs>.*?\}\]|\[\])(?P<rest>.*)$",
+    re.MULTILINE,
+)
+_TENSOR = re.compile(r"Dimensions: \[([\d,]*)\].*?Datatype: (\w+)")
+_ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\]")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: str
+
+    @classmethod
+    def of(cls, shape: Sequence[int], described: str) -> "Tensor":
+        known = (name for name, (_, spellings) in _TYPES.items() if re.search(spellings, described))
+        return cls(tuple(shape), next(known, "other"))
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * _TYPES.get(self.dtype, (4,))[0]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    inputs: tuple[Tensor, ...]  # constants excluded
+    outputs: tuple[Tensor, ...]
+    nodes: tuple[str, ...]  # the ONNX nodes that it computes
+
+    @property
+    def traffic(self) -> int:
+        return sum(tensor.bytes for tensor in (*self.inputs, *self.outputs))
+
+
+def from_log(listing: str) -> list[Kernel]:
+    """Read the "Layers:" message of TensorRT-RTX, which needs no GPU."""
+
+    def tensors(text: str) -> tuple[Tensor, ...]:
+        return tuple(Tensor.of(json.loads(f"[{dims}]"), dtype) for dims, dtype in _TENSOR.findall(text))
+
+    return [
+        Kernel(row["name"], tensors(row["inputs"]), tensors(row["outputs"]), tuple(_ONNX_NODE.findall(row["rest"])))
+        for row in _ROW.finditer(listing)
+        if row["kind"] not in _NOT_KERNELS
+    ]
+
+
+def from_inspector(document: str) -> list[Kernel]:
+    """Read the JSON of standard TensorRT's engine inspector."""
+
+    def tensors(entries: list[dict[str, Sequence[int]]]) -> tuple[Tensor, ...]:
+        return tuple(
+            Tensor.of(it.get("Dimensions", ()), str(it.get("Datatype") or it.get("Format/Datatype"))) for it in entries
+        )
+
+    return [
+        Kernel(
+            layer["Name"],
+            tensors(layer.get("Inputs", [])),
+            tensors(layer.get("Outputs", [])),
+            tuple(_ONNX_NODE.findall(layer.get("Metadata", ""))),
+        )
+        for layer in json.loads(document)["Layers"]
+        if layer.get("LayerType") not in _NOT_KERNELS
+    ]
+
+
+def summarize(kernels: Sequence[Kernel]) -> KernelSummary | None:
+    if not kernels:
+        return None
+    precisions = Counter((*kernel.inputs, *kernel.outputs, Tensor((), "other"))[0].dtype for kernel in kernels)
+    return KernelSummary(
+        count=len(kernels),
+        traffic_bytes=sum(kernel.traffic for kernel in kernels),
+        by_precision=dict(precisions.most_common()),
+    )
+
+
+def mark_fused(attentions: Sequence[Attention], kernels: Sequence[Kernel]) -> tuple[Attention, ...]:
+    """An attention is fused if its Softmax went into a multi-head attention kernel."""
+    if not kernels:
+        return tuple(attentions)
+    softmaxes = {node for kernel in kernels if "mha" in kernel.name for node in kernel.nodes if "/Softmax" in node}
+    fused = Counter(node.rpartition("/")[0] for node in softmaxes)
+    total = Counter(attention.module for attention in attentions)
+    return tuple(it.model_copy(update={"fused": fused[it.module] >= total[it.module]}) for it in attentions)

@@ -1,0 +1,106 @@
+"""Every attention in the one form that TensorRT fuses into a single kernel.
+
+That form is softmax(Q Kt) V over [..., tokens, head size], with one head size for all three. It is found
+by structure, so it covers C2PSA, area attention, MultiheadAttention, SDPA and hand-written modules alike.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from tfexport.errors import BadInput
+from tfexport.export.graph import Builder, attribute, constant, inputs, producer, replace, shape, sole_consumer
+from tfexport.export.naming import module_of
+from tfexport.manifest import Attention
+
+_SMALLEST_HEAD = 16
+_HEAD_MULTIPLE = 8
+MAX_SCORES = 2**31 - 1  # elements in one tensor, for TensorRT
+
+
+@dataclass(frozen=True)
+class Match:
+    softmax: ir.Node
+    scores: ir.Node  # the MatMul of queries and keys
+    scale: float
+    bias: list[ir.Value]
+    mix: ir.Node  # the MatMul with the values
+    transposed: bool  # written as Vt Pt, which gives the result's transpose
+
+
+def find_attentions(model: ir.Model) -> list[Match]:
+    return [match for node in model.graph if node.op_type == "Softmax" and (match := _match(node))]
+
+
+def describe(match: Match) -> Attention:
+    *batch, tokens, _ = shape(match.softmax.outputs[0])
+    heads = batch[-1] if batch else 1
+    size = shape(match.scores.inputs[0])[-1]
+    return Attention(module=module_of(match.softmax), tokens=tokens, heads=heads, head_size=size)
+
+
+def make_fusable(model: ir.Model) -> None:
+    for match in find_attentions(model):
+        _require_within_limit(match)
+        build = Builder(match.softmax)
+        query, key = inputs(match.scores)
+        value = build.swap_last_axes(inputs(match.mix)[0]) if match.transposed else inputs(match.mix)[1]
+        width = shape(value)[-1]
+        # Zeros add nothing to a dot product, so padding changes no result.
+        size = -(-max(shape(query)[-1], width, _SMALLEST_HEAD) // _HEAD_MULTIPLE) * _HEAD_MULTIPLE
+        if match.scale != 1:  # before the product, which then stays further from FP16's limit
+            query = build.op("Mul", [query, build.constant(match.scale, np.float32)])
+        scores = build.matmul(build.pad(query, -1, size), build.pad(key, -2, size))
+        for bias in match.bias:
+            scores = build.op("Add", [scores, bias])
+        mixed = build.matmul(build.op("Softmax", [scores], axis=-1), build.pad(value, -1, size))
+        result = build.slice(mixed, -1, 0, width)
+        replace(match.mix.outputs[0], build.swap_last_axes(result) if match.transposed else result)
+
+
+def _match(softmax: ir.Node) -> Match | None:
+    weights = softmax.outputs[0]
+    rank = len(shape(weights))
+    if rank < 2 or attribute(softmax, "axis", -1) % rank != rank - 1:
+        return None
+    flip = sole_consumer(weights, "Transpose")
+    if flip and list(attribute(flip, "perm")) != [*range(rank - 2), rank - 1, rank - 2]:
+        return None
+    weights = flip.outputs[0] if flip else weights
+    mix = sole_consumer(weights, "MatMul")
+    if not mix or mix.inputs[1 if flip else 0] is not weights or min(len(shape(it)) for it in inputs(mix)) < 2:
+        return None
+
+    logits, scale, bias = inputs(softmax)[0], 1.0, []
+    while (add := producer(logits, "Add")) and (order := _scores_first(add)):
+        logits = order[0]
+        bias.append(order[1])
+    while (step := producer(logits, "Mul", "Div")) and (order := _scores_first(step)):
+        factor = constant(order[1])
+        if factor is None or factor.size != 1 or (step.op_type == "Div" and order[0] is not step.inputs[0]):
+            return None
+        logits, scale = order[0], scale * factor.item() ** (1 if step.op_type == "Mul" else -1)
+    scores = producer(logits, "MatMul")
+    if not scores or shape(logits) != shape(softmax.outputs[0]):
+        return None
+    return Match(softmax, scores, scale, bias, mix, transposed=flip is not None)
+
+
+def _scores_first(node: ir.Node) -> list[ir.Value] | None:
+    """A binary node's operands, led by the one that comes from a matrix product."""
+    for order in (inputs(node), inputs(node)[::-1]):
+        earlier = producer(order[0], "Add", "Mul", "Div")
+        if producer(order[0], "MatMul") or (earlier and _scores_first(earlier)):
+            return order
+    return None
+
+
+def _require_within_limit(match: Match) -> None:
+    if (count := math.prod(shape(match.softmax.outputs[0]))) > MAX_SCORES:
+        found = describe(match)
+        raise BadInput(
+            f"{found.module} attends over {found.tokens:,} tokens: {count:,} scores, past the limit of 2**31.",
+            "Use a smaller --imgsz or --batch, or keep attention to the coarsest level (-tf-p5).",
+        )

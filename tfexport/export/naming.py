@@ -1,0 +1,35 @@
+"""Names that lead from the file, and from TensorRT's kernels, back to PyTorch's modules.
+
+A node is `<module>/<operator>_<number>`. A tensor that equals a module's output is named after the module.
+"""
+
+import onnx_ir as ir
+
+from tfexport.contract import INPUT_NAME, OUTPUT_NAME
+from tfexport.export.graph import MODULE, TAP, inputs
+
+
+def name_all(model: ir.Model) -> None:
+    graph = model.graph
+    constants = list(graph.initializers.values())
+    graph.initializers.clear()
+    named: set[ir.Value] = set()
+    taps = {INPUT_NAME, OUTPUT_NAME}
+    for number, node in enumerate(graph):
+        node.name = f"{node.meta[MODULE]}/{node.op_type}_{number}"
+        for index, value in enumerate(node.outputs):
+            tap = value.meta.get(TAP)
+            value.name = f"{node.name}:{index}" if tap is None or tap in taps else tap
+            taps.add(value.name)
+        for index, value in enumerate(inputs(node)):
+            if value.const_value is not None and value not in named:
+                value.name = f"{node.name}:constant{index}"
+                named.add(value)
+    for value in constants:
+        graph.register_initializer(value)
+    graph.outputs[0].name = OUTPUT_NAME
+
+
+def module_of(node: ir.Node) -> str:
+    """The module of a node, in a graph being edited or in one read from a file."""
+    return str(node.meta[MODULE]) if MODULE in node.meta else (node.name or "").rpartition("/")[0]

@@ -1,0 +1,78 @@
+"""The largest magnitude that each tensor of a graph reaches on real images.
+
+ONNX Runtime's CPU provider runs most FP16 operators in FP32, so an overflow that would ruin an engine
+never shows in its results. It shows here.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from tfexport.contract import INPUT_NAME
+from tfexport.export.graph import Builder, constant, inputs
+from tfexport.images import Image
+from tfexport.runtime.onnx_runner import open_session
+
+FP16_MAX = float(np.finfo(np.float16).max)
+FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+# Each output element of these is an input element, so they are exact at any precision.
+SELECTING = frozenset(
+    [
+        *("Concat", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "ReduceMax", "Reshape"),
+        *("Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
+    ]
+)
+_WITHIN_ONE = frozenset(["Erf", "HardSigmoid", "Sigmoid", "Softmax", "Tanh"])
+
+
+class RangeProbe:
+    """Runs a copy of a graph in FP32, keeping an upper bound on each floating-point tensor."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._graph = model.graph
+        copy = model.clone()
+        copy.graph.outputs.clear()
+        self._measured: list[ir.Value] = []
+        for original, node in zip(model.graph, list(copy.graph), strict=True):
+            widen(node)
+            for value, twin in zip(original.outputs, node.outputs, strict=True):
+                if value.dtype in FLOATS and node.op_type not in SELECTING | _WITHIN_ONE:
+                    self._measured.append(value)
+                    copy.graph.outputs.append(_magnitude(node, twin))
+        copy.graph.sort()
+        self._session = open_session(ir.to_proto(copy).SerializeToString(), as_written=True)
+        self._peaks = np.zeros(len(self._measured))
+
+    def observe(self, batches: Iterable[Image]) -> dict[ir.Value, float]:
+        """The bounds over these batches and all earlier ones."""
+        for batch in batches:
+            self._peaks = np.fmax(self._peaks, np.array(self._session.run(None, {INPUT_NAME: batch})))
+        peaks = dict(zip(self._measured, self._peaks.tolist(), strict=True))
+        for node in self._graph:
+            if node.op_type in SELECTING:
+                bound = max(peaks.get(value) or constant_peak(value) for value in inputs(node))
+                peaks.update({value: bound for value in node.outputs if value.dtype in FLOATS})
+        return peaks
+
+
+def constant_peak(value: ir.Value) -> float:
+    """The largest finite magnitude of a floating-point constant. An infinite mask stays one in FP16."""
+    array = constant(value) if value.dtype in FLOATS else None
+    return 0.0 if array is None else float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+
+
+def widen(node: ir.Node) -> None:
+    """Make a node of a cloned graph compute in FP32."""
+    if node.op_type == "Cast" and node.outputs[0].dtype == ir.DataType.FLOAT16:
+        node.attributes.add(ir.AttrInt64("to", ir.DataType.FLOAT))
+    for value in (*inputs(node), *node.outputs):
+        if value.dtype == ir.DataType.FLOAT16:
+            value.type = ir.TensorType(ir.DataType.FLOAT)  # a clone shares the type object with its original
+            if (array := constant(value)) is not None:
+                value.const_value = ir.tensor(array.astype(np.float32))
+
+
+def _magnitude(node: ir.Node, value: ir.Value) -> ir.Value:
+    build = Builder(node)
+    return build.op("ReduceMax", [build.op("Abs", [value])], (), keepdims=0)

@@ -1,0 +1,123 @@
+"""Opening a checkpoint without running code from it.
+
+torch.load(weights_only=True) lets a file call any class that it is allowed to name, and
+DetectionModel's constructor evaluates text. So layers load as empty shells, which get their real
+class afterwards: no constructor ever runs.
+"""
+
+import io
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+import ultralytics.nn.tasks
+from torch import nn
+
+from tfexport.errors import BadInput
+from tfexport.models import user_code
+from tfexport.models.transformer import TransformerBlock, TransformerLayer
+
+_PATCHED_BLOCK = "ultralytics.nn.modules.transformer_block.TransformerBlock"
+_RENAMED = {
+    _PATCHED_BLOCK: TransformerBlock,
+    "ultralytics.nn.modules.block.Silence": nn.Identity,
+    "ultralytics.nn.tasks.YOLOv10DetectionModel": ultralytics.nn.tasks.DetectionModel,
+    **{f"{kind.__module__}.{kind.__name__}": kind for kind in (TransformerBlock, TransformerLayer)},
+}
+_LAYER_HOMES = ("torch.nn.modules.", "torchvision.ops.", "ultralytics.nn.modules.", "ultralytics.nn.tasks.")
+# Arguments, losses and paths of the training run, which inference never reads.
+_TRAINING_STATE = (
+    *("ultralytics.utils.IterableSimpleNamespace", "ultralytics.utils.loss.", "ultralytics.utils.tal."),
+    *("ultralytics.yolo.utils.", "torchvision.transforms.", "pathlib.", "datetime."),
+    *("argparse.Namespace", "types.SimpleNamespace"),
+)
+_ACTIVATIONS = [getattr(nn.functional, name) for name in ("gelu", "relu", "silu", "leaky_relu", "mish")]
+_NUMPY = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.empty(0).__reduce__()[0]}
+_DATA: dict[str, Any] = {
+    "numpy.dtype": np.dtype,
+    "numpy.ndarray": np.ndarray,
+    **{f"numpy.{core}.multiarray.{name}": it for core in ("core", "_core") for name, it in _NUMPY.items()},
+    **{f"{function.__module__}.{function.__name__}": function for function in _ACTIVATIONS},
+    "dill._dill._load_type": lambda name: {"set": set}[name],  # Ultralytics once saved with dill
+}
+_NUMPY_TYPES = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdUS"}
+
+
+class _Ignored:
+    def __init__(self, *_: object, **__: object) -> None: ...
+    def __setstate__(self, _: object) -> None: ...
+
+
+class _Method:
+    """A pickled `layer.forward_fuse`, as a fused model holds. Ultralytics also pickles `Detect.forward`."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+
+
+def unpickle(data: bytes, name: str, imported: Sequence[ModuleType]) -> Any:
+    wanted = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
+    loaded: list[tuple[Any, type[nn.Module], dict[str, Any]]] = []
+    resolved = {pickled: _resolve(pickled, imported) for pickled in wanted}
+    if missing := sorted(pickled for pickled, found in resolved.items() if found is None):
+        raise _missing(name, missing)
+    allowed = [(_shell(it, loaded) if _is_layer(it) else it, pickled) for pickled, it in resolved.items()]
+    with torch.serialization.safe_globals([*allowed, *_NUMPY_TYPES]):
+        content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+    for shell, kind, state in loaded:  # children come before their parents
+        shell.__class__ = kind
+        shell.__setstate__({key: value for key, value in state.items() if not isinstance(value, _Method)})
+        forward = state.get("forward")
+        if isinstance(forward, _Method) and forward.owner is shell and forward.name.startswith("forward"):
+            shell.forward = getattr(shell, forward.name)
+        if kind is TransformerBlock and not _is_our_block(shell):
+            raise _missing(name, [_PATCHED_BLOCK])
+    return content
+
+
+def _resolve(pickled: str, imported: Sequence[ModuleType]) -> Any:
+    if pickled in _DATA:
+        return _DATA[pickled]
+    if pickled == "builtins.getattr":
+        return _Method
+    if pickled.startswith(_TRAINING_STATE):
+        return _Ignored
+    home, _, short = pickled.rpartition(".")
+    stock = getattr(sys.modules.get(home), short, None) if pickled.startswith(_LAYER_HOMES) else None
+    return stock if _is_layer(stock) else user_code.find(pickled, imported) or _RENAMED.get(pickled)
+
+
+def _shell(kind: type[nn.Module], loaded: list[Any]) -> type:
+    class Shell:
+        def __setstate__(self, state: dict[str, Any]) -> None:
+            loaded.append((self, kind, state))
+
+    return Shell
+
+
+def _is_layer(found: object) -> bool:
+    return isinstance(found, type) and issubclass(found, nn.Module)
+
+
+def _is_our_block(block: nn.Module) -> bool:
+    """A block with other parts has another forward pass, and must not be run as ours."""
+    parts = {name for name, _ in block.named_children()} - {"later_layers"}
+    own_tensors = [*block.parameters(recurse=False), *block.buffers(recurse=False)]
+    return parts == {"conv_in", "conv_qkv", "dropout", "proj", "ffn", "norm1", "norm2"} and not own_tensors
+
+
+def _missing(name: str, classes: list[str]) -> BadInput:
+    if "models.yolo.Detect" in classes:
+        return BadInput(
+            f"{name} comes from the original YOLOv5 or YOLOv7 code, whose anchor-based head is not supported.",
+            "Use an Ultralytics detection model: YOLOv5u, v8, 11 or 12.",
+        )
+    return BadInput(
+        f"{name} needs code that neither PyTorch nor Ultralytics supplies: {', '.join(classes)}.",
+        "If it is yours, pass the file or module that defines it: --import MODULE_OR_FILE. "
+        "No code from a checkpoint is ever run.",
+    )

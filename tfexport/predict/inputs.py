@@ -1,0 +1,109 @@
+"""What each SOURCE means, and its frames."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import cv2
+import numpy as np
+
+from tfexport.errors import BadInput
+from tfexport.images import IMAGE_SUFFIXES, Image, find_files, read_image
+
+VIDEO_SUFFIXES = frozenset([".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"])
+_COUNTED = (".avi", ".m4v", ".mov", ".mp4")  # these store their frame count; others estimate it
+_DECODERS = min(os.cpu_count() or 1, 6)
+_KINDS = "A source is an image, a video, a folder of them, or a camera's index such as 0."
+
+
+@dataclass(frozen=True)
+class Input:
+    origin: Path | int  # a file, or a camera
+    stem: PurePath  # of its outputs, relative to their folder; no two inputs share one
+
+    @property
+    def moving(self) -> bool:
+        return isinstance(self.origin, int) or self.origin.suffix.lower() in VIDEO_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Frame:
+    input: Input
+    pixels: Image
+    index: int = 0
+    rate: float = 0  # frames per second
+    count: int = 1  # frames in its input; 0 if unknown
+
+
+def find_inputs(sources: Sequence[str], out: Path) -> list[Input]:
+    found: dict[Path | int, PurePath] = {}
+    for source in sources:
+        path = Path(source).expanduser()
+        if path.is_dir():
+            files = find_files(path, IMAGE_SUFFIXES | VIDEO_SUFFIXES, skip=out)
+            if not files:
+                raise BadInput(f"{path} has no images or videos.", _KINDS)
+            found.update({file: file.relative_to(path).with_suffix("") for file in files})
+        elif path.is_file():
+            found[path] = PurePath(path.stem)
+        elif source.isdecimal() and len(source) < 4:
+            found[int(source)] = PurePath(f"camera{source}")
+        else:
+            raise BadInput(f"{source} does not exist.", _KINDS)
+    return [Input(origin, stem) for origin, stem in zip(found, _distinct(found.values()), strict=True)]
+
+
+def _distinct(stems: Iterable[PurePath]) -> Iterator[PurePath]:
+    """a/1.jpg, b/1.jpg and 1.png must not share an output, even where case is ignored."""
+    taken: dict[str, int] = {}
+    for stem in stems:
+        key, chosen = str(stem).casefold(), stem
+        while str(chosen).casefold() in taken:
+            taken[key] += 1
+            chosen = stem.with_name(f"{stem.name}-{taken[key]}")
+        taken[str(chosen).casefold()] = 1
+        yield chosen
+
+
+def read_frames(inputs: Sequence[Input], grey: bool, unreadable: Callable[[BadInput], None]) -> Iterator[Frame]:
+    """Every frame in order. An input that cannot be read is reported, and the rest go on."""
+    with ThreadPoolExecutor(_DECODERS, "tfexport-decode") as decoders:
+
+        def start(item: Input) -> tuple[Input, Future[Image] | None]:
+            return item, None if item.moving else decoders.submit(read_image, Path(str(item.origin)), grey)
+
+        upcoming = map(start, inputs)
+        ahead = deque(itertools.islice(upcoming, _DECODERS))
+        while ahead:
+            item, image = ahead.popleft()
+            ahead.extend(itertools.islice(upcoming, 1))
+            try:
+                yield from _video(item) if image is None else [Frame(item, image.result())]
+            except BadInput as error:
+                unreadable(error)
+
+
+def _video(item: Input) -> Iterator[Frame]:
+    origin = item.origin
+    # An absolute path, which FFmpeg cannot mistake for a protocol.
+    capture = cv2.VideoCapture(origin) if isinstance(origin, int) else cv2.VideoCapture(str(origin.absolute()))
+    try:
+        rate, count = capture.get(cv2.CAP_PROP_FPS), max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
+        for index in itertools.count():
+            ok, pixels = capture.read()
+            if not ok:
+                break
+            yield Frame(item, np.asarray(pixels, np.uint8), index, rate if rate > 0 else 30, count)
+    finally:
+        capture.release()
+    if isinstance(origin, int):
+        raise BadInput(f"camera {origin} gives no frames.", "Check that it is connected and not in use.")
+    if not index or (origin.suffix.lower() in _COUNTED and index < 0.9 * count):
+        raise BadInput(
+            f"{origin} is damaged or in a codec that OpenCV lacks: {index} frames could be read.",
+            "Copy it again, or convert it to H.264.",
+        )

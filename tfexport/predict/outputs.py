@@ -1,0 +1,105 @@
+"""What `predict` writes: JSON lines, annotated images and video, and YOLO labels."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from tfexport.errors import BadInput
+from tfexport.files import writing
+from tfexport.predict.inputs import Frame, Input
+from tfexport.runtime.detections import Detections
+from tfexport.runtime.drawing import draw
+
+LINES = "detections.jsonl"
+
+
+class Outputs:
+    def __init__(self, folder: Path, inputs: Sequence[Input], pictures: bool, labels: bool) -> None:
+        self._folder, self._pictures, self._labels = folder, pictures, labels
+        self._video: cv2.VideoWriter | None = None
+        self._refuse_to_overwrite(inputs)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._lines = (folder / LINES).open("w", encoding="utf-8", buffering=1)
+
+    def _refuse_to_overwrite(self, inputs: Sequence[Input]) -> None:
+        """Earlier predictions may be replaced; a source, or a file of the user's, may not."""
+        ours = (self._folder / LINES).exists()
+        sources = {item.origin.resolve() for item in inputs if isinstance(item.origin, Path)}
+        for item in inputs:
+            for path in [self._picture_path(item)] * self._pictures + [self._label_path(item, 0)] * self._labels:
+                if path.exists() and (not ours or path.resolve() in sources):
+                    raise BadInput(f"predictions would overwrite {path}.", "Choose another --out folder.")
+
+    def write(self, frame: Frame, found: Detections, names: Sequence[str]) -> None:
+        with writing(self._folder):
+            self._lines.write(json.dumps(_describe(frame, found, names)) + "\n")
+            if self._labels:
+                _in_new_folder(self._label_path(frame.input, frame.index)).write_text(_yolo_text(frame, found))
+            if self._pictures:
+                self._write_picture(frame, found, names)
+
+    def _write_picture(self, frame: Frame, found: Detections, names: Sequence[str]) -> None:
+        picture: Any = frame.pixels if frame.pixels.ndim == 3 else cv2.cvtColor(frame.pixels, cv2.COLOR_GRAY2BGR)
+        draw(picture, found, names)
+        path = self._picture_path(frame.input)
+        if not frame.input.moving:
+            _in_new_folder(path).write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
+            return
+        if self._video is None or frame.index == 0:
+            self._close_video()
+            codec, size = cv2.VideoWriter.fourcc(*"mp4v"), picture.shape[1::-1]
+            self._video = cv2.VideoWriter(str(_in_new_folder(path).absolute()), codec, frame.rate, size)
+            if not self._video.isOpened():
+                raise BadInput(f"cannot write the video {path}.", "Choose another --out folder, or pass --no-draw.")
+        self._video.write(picture)
+
+    def _picture_path(self, item: Input) -> Path:
+        lossless = str(item.origin).lower().endswith(".png")
+        return self._folder / f"{item.stem}.{'mp4' if item.moving else 'png' if lossless else 'jpg'}"
+
+    def _label_path(self, item: Input, index: int) -> Path:
+        return self._folder / "labels" / (f"{item.stem}/{index:06d}.txt" if item.moving else f"{item.stem}.txt")
+
+    def _close_video(self) -> None:
+        if self._video is not None:
+            self._video.release()
+
+    def close(self) -> None:
+        self._close_video()
+        with writing(self._folder):
+            self._lines.close()
+
+
+def _describe(frame: Frame, found: Detections, names: Sequence[str]) -> dict[str, Any]:
+    rows = zip(
+        found.xyxy.astype(float).round(2).tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True
+    )
+    return {
+        "source": str(frame.input.origin),
+        "frame": frame.index,
+        "height": frame.pixels.shape[0],
+        "width": frame.pixels.shape[1],
+        "detections": [
+            {"name": names[class_id], "class_id": class_id, "confidence": round(confidence, 5), "xyxy": xyxy}
+            for xyxy, confidence, class_id in rows
+        ],
+    }
+
+
+def _yolo_text(frame: Frame, found: Detections) -> str:
+    corners = found.xyxy / np.tile(frame.pixels.shape[1::-1], 2)
+    boxes = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+    return "".join(
+        f"{class_id} {' '.join(f'{number:.6f}' for number in box)}\n"
+        for class_id, box in zip(found.class_id, boxes, strict=True)
+    )
+
+
+def _in_new_folder(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
