@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test
+PEER := .venv-peer
+
+.PHONY: run test peer
 
 run: $(VENV)/.installed
 	$(BIN)/tfexport build --imgsz 640 --fp16
@@ -24,3 +26,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
+
+# ModelOpt pins other versions of onnx and onnxruntime, so the benchmarks' peer lives apart.
+peer:
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/python -m pip install --quiet --requirement benchmarks/requirements-peer.txt

@@ -1,18 +1,21 @@
 """Manifests and checks, in words."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tfexport.cli.terminal import say
 from tfexport.contract import Contract
 from tfexport.manifest import Attention, Check, EngineRecord, KernelSummary
 from tfexport.runtime import tensorrt
-from tfexport.store import Artifact
+
+if TYPE_CHECKING:
+    from tfexport.store import Artifact
 
 UNTRAINED = "UNTRAINED: its weights are random, so it is good for timing and finds nothing."
 _HEADLINE = ("box error", "logit error", "reference boxes", "missed boxes", "extra boxes", "agreement", "mAP")
 
 
-def print_artifact(artifact: Artifact) -> None:
+def print_artifact(artifact: "Artifact") -> None:
     record = artifact.record
     print_model(record.source.name, record.contract)
     say(f"\nONNX      {artifact.onnx}")

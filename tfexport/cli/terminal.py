@@ -7,11 +7,11 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import typer
 
-from tfexport.errors import TfexportError
+from tfexport.errors import TfexportError, Unavailable
 from tfexport.progress import Progress
 
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -62,12 +62,19 @@ def working(as_json: bool) -> Iterator[Progress]:
         with contextlib.redirect_stdout(sys.stderr), _bar() if sys.stderr.isatty() else _lines() as progress:
             yield progress
     except TfexportError as error:
-        complain(error)
-        if as_json:
-            check = getattr(error, "check", None)
-            details = {"check": check.model_dump()} if check else {}
-            print_json({"ok": False, "error": error.cause, "remedy": error.remedy, **details})
-        raise typer.Exit(error.exit_code) from error
+        _fail(error, as_json)
+    except ModuleNotFoundError as error:  # as on a box with the runtime's requirements alone
+        cause = f"this command needs the package {error.name}, which is not installed."
+        _fail(Unavailable(cause, "Install tfexport with its dependencies, without --no-deps."), as_json)
+
+
+def _fail(error: TfexportError, as_json: bool) -> NoReturn:
+    complain(error)
+    if as_json:
+        check = getattr(error, "check", None)
+        details = {"check": check.model_dump()} if check else {}
+        print_json({"ok": False, "error": error.cause, "remedy": error.remedy, **details})
+    raise typer.Exit(error.exit_code)
 
 
 class _Meter:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tfexport.errors import BadInput
-from tfexport.export.graph import Builder, attribute, constant, inputs, producer, replace, shape, sole_consumer
+from tfexport.export.graph import Builder, attribute, constant, inputs, producer, replace, shape, sole_consumer, tidy
 from tfexport.export.naming import module_of
 from tfexport.manifest import Attention
 
@@ -39,6 +39,19 @@ def describe(match: Match) -> Attention:
     heads = batch[-1] if batch else 1
     size = shape(match.scores.inputs[0])[-1]
     return Attention(module=module_of(match.softmax), tokens=tokens, heads=heads, head_size=size)
+
+
+def simplify_masks(model: ir.Model) -> None:
+    """SDPA masks with FP32's lowest number and then guards against NaN. Minus infinity fits FP16 and fuses."""
+    for guard in list(model.graph):
+        softmax = producer(guard.inputs[2], "Softmax") if guard.op_type == "Where" else None
+        is_nan = producer(guard.inputs[0], "IsNaN") if softmax else None
+        add = producer(softmax.inputs[0], "Add") if softmax and is_nan and is_nan.inputs[0] is guard.inputs[2] else None
+        mask = constant(add.inputs[1]) if add else None
+        if add and mask is not None and mask.ndim and (mask.max(axis=-1) == 0).all():  # no row is all masked
+            add.replace_input_with(1, Builder(add).constant(np.where(mask < -1e30, -np.inf, mask), np.float32))
+            replace(guard.outputs[0], inputs(guard)[2])
+    tidy(model)
 
 
 def make_fusable(model: ir.Model) -> None:

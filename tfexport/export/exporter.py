@@ -30,6 +30,7 @@ def export(model: Model, contract: Contract, batches: Iterable[Image], progress:
     """`batches` are real inputs, which show where FP16's range is too small."""
     progress("Tracing the network")
     graph = trace(model, contract)
+    attention.simplify_masks(graph)
     attentions = tuple(map(attention.describe, attention.find_attentions(graph)))
     attention.make_fusable(graph)
     tidy(graph)

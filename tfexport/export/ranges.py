@@ -37,7 +37,7 @@ class RangeProbe:
         for original, node in zip(model.graph, list(copy.graph), strict=True):
             widen(node)
             for value, twin in zip(original.outputs, node.outputs, strict=True):
-                if value.dtype in FLOATS and node.op_type not in SELECTING | _WITHIN_ONE:
+                if value.dtype in FLOATS and node.op_type not in _WITHIN_ONE and not _keeps_bound(node):
                     self._measured.append(value)
                     copy.graph.outputs.append(_magnitude(node, twin))
         copy.graph.sort()
@@ -50,7 +50,7 @@ class RangeProbe:
             self._peaks = np.fmax(self._peaks, np.array(self._session.run(None, {INPUT_NAME: batch})))
         peaks = dict(zip(self._measured, self._peaks.tolist(), strict=True))
         for node in self._graph:
-            if node.op_type in SELECTING:
+            if _keeps_bound(node):
                 bound = max(peaks.get(value) or constant_peak(value) for value in inputs(node))
                 peaks.update({value: bound for value in node.outputs if value.dtype in FLOATS})
         return peaks
@@ -71,6 +71,12 @@ def widen(node: ir.Node) -> None:
             value.type = ir.TensorType(ir.DataType.FLOAT)  # a clone shares the type object with its original
             if (array := constant(value)) is not None:
                 value.const_value = ir.tensor(array.astype(np.float32))
+
+
+def _keeps_bound(node: ir.Node) -> bool:
+    """Whether the inputs' bound serves for the outputs. An attention mask adds infinity on purpose."""
+    mask = constant(node.inputs[1]) if node.op_type == "Add" else None
+    return node.op_type in SELECTING or (mask is not None and bool(np.isneginf(mask).any()))
 
 
 def _magnitude(node: ir.Node, value: ir.Value) -> ir.Value:

@@ -1,0 +1,86 @@
+"""What the benchmark scripts share."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tfexport.machine import describe_cpu
+from tfexport.runtime import gpus
+
+ROOT = Path(__file__).resolve().parents[1]
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def parser(description):
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--peer", type=Path, default=ROOT / ".venv-peer/bin/python", help="from `make peer`")
+    return arguments
+
+
+def scratch():
+    return tempfile.TemporaryDirectory(prefix="tfexport-benchmark-")
+
+
+def measure(command, folder):
+    """Seconds and peak megabytes of one whole process."""
+    start = time.perf_counter()
+    result = subprocess.run(
+        [sys.executable, "-S", "-c", _MEASURED, *map(str, command)],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        sys.exit(result.stderr[-3000:])
+    return time.perf_counter() - start, int(result.stdout) / 1000
+
+
+class Targets:
+    """Prints a Markdown table. The exit code is 1 if a target is missed."""
+
+    def __init__(self):
+        self.missed = False
+        print(f"{describe_cpu()}; GPU: {', '.join(map(str, gpus.present())) or 'none'}\n")
+        print("| Measure | Ultralytics | tfexport | Ratio | Target |\n|---|---|---|---|---|")
+
+    def times_less(self, name, peer, ours, unit, target):
+        self.row(
+            name,
+            f"{peer:.4g} {unit}",
+            f"{ours:.4g} {unit}",
+            f"{peer / ours:.1f}x less",
+            f">= {target}x",
+            peer / ours >= target,
+        )
+
+    def share(self, name, peer, ours, unit, target):
+        self.row(
+            name,
+            f"{peer:.4g} {unit}",
+            f"{ours:.4g} {unit}",
+            f"{ours / peer:.2f}x",
+            f"<= {target}x",
+            ours / peer <= target,
+        )
+
+    def not_measured(self, name, target):
+        self.row(name, "not measured", "not measured", "", f"{target}; needs a GPU", True)
+
+    def row(self, name, peer, ours, ratio, target, met):
+        self.missed |= not met
+        print(f"| {name} | {peer} | {ours} | {ratio} | {target}{'' if met else ' MISSED'} |", flush=True)
+
+    def finish(self):
+        sys.exit(self.missed)

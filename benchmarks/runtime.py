@@ -1,0 +1,166 @@
+"""Frame to boxes, beside YOLO(...).predict on the same weights at 640x640."""
+
+import itertools
+import json
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import psutil
+from common import Targets, measure, parser, scratch
+
+import tfexport
+import tfexport.models
+from tfexport.images import read_image, stock_photographs
+from tfexport.runtime import gpus
+from tfexport.runtime.loading import open_artifact
+from tfexport.runtime.runner import Runner
+
+SIZES = {"640x480": (640, 480), "720p": (1280, 720), "1080p": (1920, 1080)}
+PHOTOGRAPH = stock_photographs()[0]
+OURS = "import cv2, sys, tfexport; assert len(tfexport.Detector(sys.argv[1], 'cpu')(cv2.imread(sys.argv[2])))"
+THEIRS = "import cv2, sys, ultralytics as u; assert len(u.YOLO(sys.argv[1])(cv2.imread(sys.argv[2]), device='cpu')[0])"
+
+
+class Timed(Runner):
+    """Notes the network's own time. Once `replay` is set, returns that output instead of running."""
+
+    def __init__(self, runner):
+        self._runner, self.replay = runner, None
+        self.contract, self.backend, self.input = runner.contract, runner.backend, runner.input
+
+    def run(self):
+        start = time.perf_counter()
+        self.output = self._runner.run() if self.replay is None else self.replay
+        self.milliseconds = (time.perf_counter() - start) * 1e3
+        return self.output
+
+    def fork(self):
+        twin = Timed(self._runner.fork())
+        twin.replay = self.replay
+        return twin
+
+
+def timed(call):
+    start = time.perf_counter()
+    result = call()
+    return (time.perf_counter() - start) * 1e3, result
+
+
+def medians(peer, ours, rounds, burst=10):
+    """Turns of a few calls each, so that drift cancels while each side runs as it would alone."""
+    samples = [[[call() for _ in range(burst + 2)][2:] for call in (peer, ours)] for _ in range(rounds + 1)]
+    return np.median(samples[1:], axis=(0, 2))
+
+
+def host_rows(targets, checkpoint, artifact):
+    from ultralytics import YOLO
+
+    model, runner = YOLO(checkpoint), Timed(open_artifact(artifact.onnx, "cpu"))
+    detector, photograph = tfexport.Detector(runner), read_image(PHOTOGRAPH)
+    crowd = cv2.resize(np.tile(photograph[380:920], (6, 5, 1)), (640, 640), interpolation=cv2.INTER_AREA)
+    detector(crowd)
+    cases = [(name, cv2.resize(photograph, size), 0.25, 5) for name, size in SIZES.items()]
+    cases.append(("2,000 candidates", crowd, float(np.sort(runner.output[0, :, 4])[-2001]), 2))
+    cases.append(("720p, conf 0.001", cv2.resize(crowd, SIZES["720p"]), 0.001, 2))
+    for name, frame, conf, target in cases:
+
+        def peer(frame=frame, conf=conf):
+            whole, results = timed(lambda: model.predict(frame, conf=conf, rect=False, device="cpu"))
+            return whole - results[0].speed["inference"]
+
+        def ours(frame=frame, conf=conf):
+            return timed(lambda: detector(frame, conf=conf))[0] - runner.milliseconds
+
+        targets.times_less(f"Host time, {name}", *medians(peer, ours, rounds=6), "ms", target)
+
+    runner.replay, frame, resident = runner.output, cv2.resize(photograph, SIZES["720p"]), []
+    for index, _ in enumerate(detector.stream(itertools.repeat(frame, 10_000))):
+        if index in (500, 9_999):
+            resident.append(psutil.Process().memory_info().rss / 1e6)
+    growth = resident[1] - resident[0]
+    targets.row("Memory growth, 10,000 frames, network replayed", "", f"{growth:.1f} MB", "", "< 5 MB", growth < 5)
+
+
+def start_rows(targets, checkpoint, artifact, folder):
+    commands = [[sys.executable, "-c", *it, PHOTOGRAPH] for it in ((THEIRS, checkpoint), (OURS, artifact.onnx))]
+    peer, ours = np.median([[measure(command, folder) for command in commands] for _ in range(5)], axis=0)
+    targets.times_less("Process start to first result", peer[0], ours[0], "s", 3)
+    targets.times_less("Peak memory of that process", peer[1], ours[1], "MB", 3)
+
+
+def gpu_rows(targets, checkpoint, options, folder):
+    names = f"GPU frame to boxes, {checkpoint.stem}", f"GPU video, time per frame, {checkpoint.stem}"
+    if not gpus.present():
+        targets.not_measured(names[0], ">= 2x")
+        targets.not_measured(names[1], ">= 3x")
+        return
+    model, label = peer_on_gpu(checkpoint, options, folder)
+    settings = {"device": 0, "rect": False, "quantize": 16}
+    frame, video, count = cv2.resize(read_image(PHOTOGRAPH), SIZES["720p"]), str(Path(folder, "video.mp4")), 600
+    writer = cv2.VideoWriter(video, cv2.VideoWriter.fourcc(*"mp4v"), 30, SIZES["720p"])
+    for index in range(count):
+        writer.write(np.roll(frame, 2 * index, axis=1))
+    writer.release()
+
+    def frames():
+        capture = cv2.VideoCapture(video)
+        while (read := capture.read())[0]:
+            yield read[1]
+
+    with tfexport.Detector(tfexport.build(checkpoint, out=folder).engine) as detector:
+        single = medians(
+            lambda: timed(lambda: model.predict(frame, **settings)[0].boxes.data.cpu())[0],
+            lambda: timed(lambda: detector(frame))[0],
+            rounds=30,
+        )
+        streamed = medians(
+            lambda: timed(lambda: [it.boxes.data.cpu() for it in model.predict(video, stream=True, **settings)])[0],
+            lambda: timed(lambda: list(detector.stream(frames())))[0],
+            rounds=1,
+            burst=1,
+        )
+    targets.times_less(f"{names[0]} (peer: {label})", *single, "ms", 2)
+    targets.times_less(f"{names[1]} (peer: {label})", *streamed / count, "ms", 3)
+
+
+def peer_on_gpu(checkpoint, options, folder):
+    """Ultralytics on its own engine where it can load one, which takes standard TensorRT; else on PyTorch."""
+    from ultralytics import YOLO
+
+    from tfexport.engines.builder import build_engine
+    from tfexport.engines.toolchain import choose_toolchain
+    from tfexport.models.model import load_model
+    from tfexport.sources import ModelSource
+
+    network, toolchain = load_model(ModelSource.parse(checkpoint)).network, choose_toolchain()
+    if toolchain.library.flavour == "rtx":
+        model = YOLO("yolo11n.yaml")
+        model.model = network
+        return model, "PyTorch FP16"
+    measure([options.peer.absolute(), Path(__file__).resolve().with_name("peer_build.py"), checkpoint], folder)
+    plan = build_engine(checkpoint.with_suffix(".fp16.onnx").read_bytes(), toolchain).plan
+    metadata = {"task": "detect", "stride": 32, "batch": 1, "imgsz": [640, 640], "names": network.names}
+    header = json.dumps(metadata).encode()
+    checkpoint.with_suffix(".engine").write_bytes(len(header).to_bytes(4, "little") + header + plan)
+    return YOLO(checkpoint.with_suffix(".engine"), task="detect"), "its TensorRT FP16 engine"
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("checkpoints", type=Path, nargs="+", help="the first, a stock model, gives the CPU rows")
+    options, targets = arguments.parse_args(), Targets()
+    with scratch() as folder:
+        checkpoints = [shutil.copyfile(it, Path(folder, it.name)) for it in options.checkpoints]
+        for checkpoint in checkpoints:
+            gpu_rows(targets, checkpoint, options, folder)
+        artifact = tfexport.export_onnx(checkpoints[0], out=folder)
+        start_rows(targets, checkpoints[0], artifact, folder)
+        host_rows(targets, checkpoints[0], artifact)  # last: Ultralytics' device="cpu" hides the GPUs
+    targets.finish()
+
+
+main()

@@ -1,0 +1,132 @@
+"""The logic of the TensorRT runner, on stand-ins. test_gpu.py has what needs a card."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.fake_gpu import FakeGpu, GpuArray
+from tests.test_detector import assert_same
+from tfexport import BadInput, Detector, Unavailable
+from tfexport.runtime import gpus, onnx_runner
+
+
+@pytest.fixture
+def gpu(monkeypatch, batched):
+    return FakeGpu(monkeypatch, batched.onnx, [("GeForce RTX 4090", 89), ("RTX A4000", 86), ("H100", 90)])
+
+
+@pytest.fixture
+def expected(batched, photographs):
+    with Detector(batched.onnx, "cpu") as detector:
+        return detector(photographs)
+
+
+@pytest.fixture
+def engine(batched, tmp_path):
+    shutil.copytree(batched.engine.parent, tmp_path, dirs_exist_ok=True)
+    return tmp_path / batched.engine.name
+
+
+def test_a_call_is_one_graph_launch(gpu, engine, photographs, expected):
+    with Detector(engine) as detector:
+        gpu.driver.calls.clear()
+        assert_same(detector(photographs), expected)
+        assert gpu.driver.calls == ["cuCtxPushCurrent", "cuGraphLaunch", "cuStreamSynchronize", "cuCtxPopCurrent"]
+
+
+@pytest.mark.parametrize("fault", ["capture fails", "not capturable"])
+def test_plain_enqueue_gives_the_same(gpu, engine, photographs, expected, fault):
+    gpu.driver.capture_fails, gpu.capturable = fault == "capture fails", fault != "not capturable"
+    with Detector(engine) as detector:
+        assert_same(detector(photographs), expected)
+        assert "without a CUDA graph" in detector.backend
+    assert "cuGraphLaunch" not in gpu.driver.calls
+
+
+def test_device_is_the_one_asked_for_and_others_contexts_survive(gpu, engine, photographs):
+    gpu.driver.stack.append("PyCUDA's")
+    with Detector(engine, "cuda:1") as detector:
+        detector(photographs * 9)
+        assert "A4000" in detector.backend
+    assert (gpu.driver.used_contexts, gpu.driver.stack) == ({2}, ["PyCUDA's"])
+
+
+@pytest.mark.parametrize("ending", ["close", "garbage", "refused", "out of memory"])
+def test_everything_is_freed(gpu, engine, photographs, ending):
+    if ending in ("close", "garbage"):
+        detector = Detector(engine)
+        detector(photographs * 9)
+        assert gpu.driver.live
+        if ending == "close":
+            detector.close()
+        del detector
+    else:
+        gpu.refuses_plan, gpu.driver.memory_left = ending == "refused", 150_000
+        with pytest.raises(Unavailable, match=r"refused|OUT_OF_MEMORY"):
+            Detector(engine)
+    assert (gpu.driver.live, gpu.driver.retained) == ({}, 0)
+
+
+def test_runtime_cache_persists(gpu, engine, monkeypatch, tmp_path):
+    monkeypatch.setenv("TFEXPORT_CACHE", str(tmp_path / "cache"))
+    for _ in range(2):
+        Detector(engine).close()
+    assert gpu.loaded_caches == [b"compiled kernels"]
+
+
+def test_gpu_frames_never_visit_the_host(gpu, engine, photographs):
+    frames = [cv2.resize(photograph, (128, 96)) for photograph in (*photographs, photographs[0][::2])]
+    with Detector(engine) as detector:
+        expected = detector(frames)
+        gpu.driver.calls.clear()
+        assert_same(detector([GpuArray(frame) for frame in frames[::-1]]), expected[::-1])
+        assert "cuMemcpyHtoDAsync" not in gpu.driver.calls
+        assert "cuCtxSynchronize" in gpu.driver.calls
+        assert_same(detector([frames[1], GpuArray(frames[0])]), expected[1::-1])
+        for bad, message in [(photographs[0], "takes uint8"), (np.asfortranarray(frames[0]), "contiguous")]:
+            with pytest.raises(BadInput, match=message):
+                detector([GpuArray(frames[2]), GpuArray(bad)])
+        assert_same(detector(frames), expected)
+
+
+def test_wrong_gpu_or_version(gpu, engine):
+    with pytest.raises(Unavailable, match=r"(?s)Built for: .*sm89.*Present: H100 \(sm90\).*tfexport build"):
+        Detector(engine, 2)
+    with pytest.raises(Unavailable, match="no GPU 3"):
+        Detector(engine, 3)
+    manifest = json.loads(engine.with_suffix(".json").read_text())
+    manifest["engine"]["version"] = "1.2.0.44"
+    engine.with_suffix(".json").write_text(json.dumps(manifest))
+    with pytest.raises(Unavailable, match=r"(?s)Built for: TensorRT-RTX 1\.2.*Present: Tensor.*rtx==1\.2\.0"):
+        Detector(engine)
+
+
+def test_no_gpu_wrong_hash_or_no_manifest(engine, monkeypatch):
+    monkeypatch.setattr(gpus, "present", list)
+    with pytest.raises(Unavailable, match=r"(?s)Present: no NVIDIA GPU.*\.onnx"):
+        Detector(engine)
+    engine.write_bytes(engine.read_bytes()[:-1])
+    with pytest.raises(BadInput, match=r"Built: SHA-256 .* Present: "):
+        Detector(engine)
+    engine.with_suffix(".json").unlink()
+    with pytest.raises(BadInput, match="has no manifest"):
+        Detector(engine)
+
+
+def test_onnx_falls_back_to_the_cpu_and_says_so(gpu, batched, monkeypatch):
+    real = onnx_runner.open_session
+
+    def without_cudnn(model, cuda_device):
+        if cuda_device is not None:
+            raise RuntimeError("libcudnn.so.9 is missing")
+        return real(model)
+
+    monkeypatch.setattr(onnx_runner, "open_session", without_cudnn)
+    monkeypatch.setattr(onnx_runner.ort, "preload_dlls", lambda: None)
+    with Detector(batched.onnx) as detector:
+        assert "CPU (no CUDA: " in detector.backend
+    with pytest.raises(Unavailable, match="cannot use GPU 0"):
+        Detector(batched.onnx, 0)

@@ -1,0 +1,64 @@
+"""The wheel, in an environment that has the runtime's requirements and nothing else."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from tfexport.images import stock_photographs
+
+ROOT = Path(__file__).parents[1]
+
+
+def closure(lines, found):
+    for requirement in (Requirement(line) for line in lines if not line.startswith("#")):
+        name = requirement.name.removesuffix("-headless")  # the same cv2; the full install has the other build
+        if name not in found and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+            found[name] = metadata.distribution(name)
+            closure(found[name].requires or [], found)
+    return found
+
+
+@pytest.fixture(scope="module")
+def box(tmp_path_factory):
+    """The listed packages are linked in from this environment, so nothing is downloaded."""
+    folder = tmp_path_factory.mktemp("box")
+    venv.create(folder)
+    site = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+    for distribution in closure((ROOT / "requirements-runtime.txt").read_text().splitlines(), {}).values():
+        for file in distribution.files:
+            if ".." not in file.parts and file.suffix != ".pyc" and not (site / file).exists():
+                (site / file).parent.mkdir(parents=True, exist_ok=True)
+                (site / file).symlink_to(file.locate())
+    python = folder / "bin" / "python"
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
+    install = ["--python", python, "install", "--no-deps", "--no-index", *folder.glob("*.whl")]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return lambda *arguments: subprocess.run([python, "-I", *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def test_the_box_has_no_export_packages(box):
+    for package in ("torch", "ultralytics", "onnx"):
+        assert "ModuleNotFoundError" in box("-c", f"import {package}").stderr
+
+
+def test_predict_runs(box, artifact):
+    result = box("-m", "tfexport", "predict", artifact.onnx, stock_photographs()[0], "--json")
+    assert json.loads(result.stdout)["results"][0]["detections"], result.stderr
+    assert "1 frames" in box("-m", "tfexport", "predict", artifact.onnx, stock_photographs()[0]).stdout
+
+
+def test_engine_runner_imports(box):
+    code = "import tfexport.runtime.engine_runner as it; print(it.tensorrt.load('rtx').title)"
+    assert "TensorRT-RTX" in box("-c", code).stdout
+
+
+def test_build_says_what_is_missing(box):
+    result = box("-m", "tfexport", "build")
+    assert (result.returncode, "--no-deps" in result.stderr) == (3, True)
