@@ -56,14 +56,8 @@ class Targets:
         print("| Measure | Ultralytics | tfexport | Ratio | Target |\n|---|---|---|---|---|")
 
     def times_less(self, name, peer, ours, unit, target):
-        self.row(
-            name,
-            f"{peer:.4g} {unit}",
-            f"{ours:.4g} {unit}",
-            f"{peer / ours:.1f}x less",
-            f">= {target}x",
-            peer / ours >= target,
-        )
+        figures = f"{peer:.3g} {unit}", f"{ours:.3g} {unit}", f"{peer / ours:.1f}x less"
+        self.row(name, *figures, f">= {target}x" if target else "", peer / ours >= (target or 0))
 
     def share(self, name, peer, ours, unit, target):
         self.row(

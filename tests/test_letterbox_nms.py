@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from ultralytics.data.augment import LetterBox
 from ultralytics.utils.nms import non_max_suppression
@@ -17,6 +17,8 @@ sizes = st.sampled_from([(64, 64), (64, 96), (128, 32)])
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
+@example([(1080, 1920), (720, 1280), (2160, 3840), (3200, 1600), (4480, 630)], (640, 640), 3)
+@example([(2160, 3840), (1920, 1080)], (1280, 1280), 1)
 @given(st.lists(st.tuples(sides, sides), min_size=1, max_size=3), sizes, st.sampled_from([1, 3]))
 def test_letterbox_is_pixel_identical(shapes, size, channels):
     pixels = np.zeros((*size, channels), np.uint8)

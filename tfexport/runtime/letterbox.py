@@ -20,6 +20,10 @@ class Placement:
         rows, columns = max(round(frame_height * ratio), 1), max(round(frame_width * ratio), 1)
         top, left = (height - rows) // 2, (width - columns) // 2
         self.window = slice(top, top + rows), slice(left, left + columns)
+        # At an odd whole factor, as from 1080p to 640, bilinear weights are 1 and 0: picking pixels is the same.
+        factor = frame_height // rows
+        picks = factor % 2 and (frame_height, frame_width) == (rows * factor, columns * factor)
+        self.interpolation = cv2.INTER_NEAREST_EXACT if picks else cv2.INTER_LINEAR
         self._offset = np.array([left, top] * 2, np.float32)
         self._gain = np.array([columns / frame_width, rows / frame_height] * 2, np.float32)
         self._limit = np.array([frame_width, frame_height] * 2, np.float32)
@@ -54,7 +58,7 @@ class Canvas:
         if window.shape == frame.shape:
             np.copyto(window, frame)
         else:
-            cv2.resize(frame, window.shape[1::-1], dst=window, interpolation=cv2.INTER_LINEAR)
+            cv2.resize(frame, window.shape[1::-1], dst=window, interpolation=placement.interpolation)
         return placement
 
     def _with_our_channels(self, frame: Image) -> Image:
