@@ -50,10 +50,10 @@ def measure(command, folder):
 class Targets:
     """Prints a Markdown table. The exit code is 1 if a target is missed."""
 
-    def __init__(self):
+    def __init__(self, peer="Ultralytics"):
         self.missed = False
         print(f"{describe_cpu()}; GPU: {', '.join(map(str, gpus.present())) or 'none'}\n")
-        print("| Measure | Ultralytics | tfexport | Ratio | Target |\n|---|---|---|---|---|")
+        print(f"| Measure | {peer} | tfexport | Ratio | Target |\n|---|---|---|---|---|")
 
     def times_less(self, name, peer, ours, unit, target):
         figures = f"{peer:.3g} {unit}", f"{ours:.3g} {unit}", f"{peer / ours:.1f}x less"

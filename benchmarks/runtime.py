@@ -25,21 +25,19 @@ OURS = "import cv2, sys, tfexport; assert len(tfexport.Detector(sys.argv[1], 'cp
 THEIRS = "import cv2, sys, ultralytics as u; assert len(u.YOLO(sys.argv[1])(cv2.imread(sys.argv[2]), device='cpu')[0])"
 
 
-class Timed(Runner):
-    """Notes the network's own time. Once `replay` is set, returns that output instead of running."""
+class Replaying(Runner):
+    """Once `replay` is set, returns that output instead of running the network."""
 
     def __init__(self, runner):
         self._runner, self.replay = runner, None
         self.contract, self.backend, self.input = runner.contract, runner.backend, runner.input
 
-    def run(self):
-        start = time.perf_counter()
+    def _run(self):
         self.output = self._runner.run() if self.replay is None else self.replay
-        self.milliseconds = (time.perf_counter() - start) * 1e3
         return self.output
 
     def fork(self):
-        twin = Timed(self._runner.fork())
+        twin = Replaying(self._runner.fork())
         twin.replay = self.replay
         return twin
 
@@ -59,7 +57,7 @@ def medians(peer, ours, rounds, burst=10):
 def host_rows(targets, checkpoint, artifact):
     from ultralytics import YOLO
 
-    model, runner = YOLO(checkpoint), Timed(open_artifact(artifact.onnx, "cpu"))
+    model, runner = YOLO(checkpoint), Replaying(open_artifact(artifact.onnx, "cpu"))
     detector, photograph = tfexport.Detector(runner), read_image(PHOTOGRAPH)
     crowd = cv2.resize(np.tile(photograph[380:920], (6, 5, 1)), (640, 640), interpolation=cv2.INTER_AREA)
     detector(crowd)
@@ -73,7 +71,7 @@ def host_rows(targets, checkpoint, artifact):
             return whole - results[0].speed["inference"]
 
         def ours(frame=frame, conf=conf):
-            return timed(lambda: detector(frame, conf=conf))[0] - runner.milliseconds
+            return timed(lambda: detector(frame, conf=conf))[0] - runner.time_network()
 
         # A network on the CPU empties the caches between frames; one on a GPU, like a replayed one, does not.
         cold = medians(peer, ours, rounds=4)

@@ -83,6 +83,9 @@ class FakeDriver:
     def _DeviceGetName(self, length, device):
         return self.gpus[device][0].encode().ljust(length, b"\0")
 
+    def _DeviceGetPCIBusId(self, length, device):
+        return f"0000:0{device}:00.0".encode().ljust(length, b"\0")
+
     def _DeviceGetAttribute(self, attribute, device):
         return divmod(self.gpus[device][1], 10)[attribute.name.endswith("MINOR")]
 
@@ -168,6 +171,7 @@ class FakeGpu:
         engine, config, cache = _like(trt.ICudaEngine), _like(trt.IRuntimeConfig), _like(trt.IRuntimeCache)
         engine.get_tensor_shape.side_effect = lambda name: trt.Dims(tensors[name].shape)
         engine.get_tensor_dtype.side_effect = lambda name: trt.uint8 if "uint8" in tensors[name].type else trt.float32
+        engine.device_memory_size_v2 = 1000
         engine.create_runtime_config.return_value = config
         engine.create_execution_context.side_effect = lambda config: self._execution(tensors)
         config.create_runtime_cache.return_value = cache

@@ -14,8 +14,11 @@ _PUBLIC = {
     "Detector": "runtime.detector",
     "TfexportError": "errors",
     "Unavailable": "errors",
+    "benchmark": "benchmarking",
     "build": "pipeline",
     "export_onnx": "pipeline",
+    "inspect": "inspecting",
+    "verify": "verifying",
 }
 __all__ = list(_PUBLIC)
 

@@ -114,6 +114,9 @@ def _from_coco(path: Path) -> Dataset:
     try:
         content = json.loads(read_bytes(path))
         categories = sorted(content.get("categories", []), key=lambda category: category["id"])
+        used = {item["category_id"] for item in content.get("annotations", [])}
+        if categories and categories[0]["id"] == 0 and 0 not in used:  # Roboflow's parent of all classes
+            del categories[0]
         position = {category["id"]: index for index, category in enumerate(categories)}
         rows = defaultdict(list)
         for item in content.get("annotations", []):

@@ -7,6 +7,8 @@ from tfexport.errors import BadInput
 from tfexport.files import read_bytes
 from tfexport.options import Flavour
 
+FACTS_KEY = "tfexport.facts"
+
 
 class Source(Stored):
     name: str
@@ -38,7 +40,7 @@ class Measure(Stored):
 
     @property
     def reading(self) -> str:
-        return f"{self.value:.4g} {self.unit}".rstrip()
+        return f"{self.value:{'.0f' if abs(self.value) >= 1000 else '.4g'}} {self.unit}".rstrip()
 
 
 class Check(Stored):
@@ -49,13 +51,25 @@ class Check(Stored):
     images: int
     measures: tuple[Measure, ...]
     notes: tuple[str, ...] = ()
+    # Only for a failed check:
+    cause: str | None = None
+    module: str | None = None  # the first to diverge
 
     @property
     def failures(self) -> list[Measure]:
         return [measure for measure in self.measures if not measure.passed]
 
+    @property
+    def complaint(self) -> str:
+        found = "; ".join(f"{it.name} is {it.reading} ({it.limit})" for it in self.failures)
+        return f"the check on {self.executed} failed: {found}." + (f"\n{self.cause}" if self.cause else "")
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {measure.name: measure.value for measure in self.measures}
+
     def __getitem__(self, name: str) -> float:
-        return {measure.name: measure.value for measure in self.measures}[name]
+        return self.values[name]
 
 
 class Attention(Stored):
@@ -66,10 +80,27 @@ class Attention(Stored):
     fused: bool | None = None  # None until a builder has listed its kernels
 
 
-class OnnxRecord(Stored):
-    sha256: str
+class Head(Stored):
+    kind: str
+    input_channels: tuple[int, ...]  # of each level; empty if the head is not built like Detect
+    box_channels: int | None
+
+
+class Facts(Stored):
+    """About the network. The ONNX file carries these too, under FACTS_KEY."""
+
+    source_sha256: str | None
+    parameters: int
+    multiply_adds: int  # for one image, attention included, before any rewrite
+    transformer_blocks: int
+    head: Head
     attentions: tuple[Attention, ...]
     kept_fp32: tuple[str, ...]  # modules whose numbers do not fit FP16
+
+
+class OnnxRecord(Stored):
+    sha256: str
+    facts: Facts
     check: Check
 
 

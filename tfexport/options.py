@@ -30,7 +30,7 @@ class Size:
     def parse(cls, value: SizeLike) -> "Size":
         """Read 640, "384x640" or (384, 640); height comes first."""
         text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-        match = re.fullmatch(r"\s*(-?\d{1,9})\s*(?:[xX\u00d7,]\s*(-?\d{1,9})\s*)?", text)
+        match = re.fullmatch(r"\s*(-?\d{1,9})\s*(?:[xX\u00d7]\s*(-?\d{1,9})\s*)?", text)
         if not match:
             raise BadInput(f"{value!r} is not an image size.", "Write 640, or 384x640 with the height first.")
         size = cls(int(match[1]), int(match[2] or match[1]))
@@ -61,6 +61,7 @@ class GraphOptions:
 
     def __post_init__(self) -> None:
         require_choice("precision", self.precision, get_args(Precision))
+        self.size.require_multiple_of(32)
         largest = min(MAX_BATCH, MAX_BATCH_PIXELS // (self.size.height * self.size.width))
         if not isinstance(self.batch, Integral) or not 1 <= self.batch <= largest:
             raise BadInput(

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 
 from tfexport import __version__
 from tfexport.bench.feed import batches
-from tfexport.bench.parity import compare
-from tfexport.contract import Contract
 from tfexport.datasets import Dataset, load_dataset
 from tfexport.engines import kernels
 from tfexport.engines.builder import build_engine
@@ -18,6 +16,7 @@ from tfexport.engines.toolchain import Toolchain, choose_toolchain
 from tfexport.errors import CheckFailed, Unavailable
 from tfexport.files import StrPath, digest
 from tfexport.manifest import Check, EngineRecord, OnnxRecord, Record
+from tfexport.onnx_file import OnnxFile
 from tfexport.options import DEFAULT_MODEL, GraphOptions, Precision, Size, SizeLike
 from tfexport.progress import Progress, silent
 from tfexport.runtime import gpus, tensorrt
@@ -40,6 +39,14 @@ class Job:
     progress: Progress
 
 
+@dataclass(frozen=True)
+class Product:
+    model: "Model"
+    onnx: OnnxFile
+    plan: bytes | None
+    record: Record
+
+
 def build(
     model: StrPath = DEFAULT_MODEL,
     *,
@@ -58,7 +65,7 @@ def build(
     """Write a checked ONNX file, its TensorRT engine and their manifest. A failure changes no earlier file."""
     options = GraphOptions(Size.parse(imgsz), batch, precision)
     job = Job(ModelSource.parse(model), options, load_dataset(data), imports, progress)
-    return _run(job, choose_toolchain(builder, target, device), Path(out), force)
+    return _write(job, choose_toolchain(builder, target, device), Path(out), force)
 
 
 def export_onnx(
@@ -76,74 +83,82 @@ def export_onnx(
     """As `build`, but stop after the checked ONNX file. It needs no TensorRT."""
     options = GraphOptions(Size.parse(imgsz), batch, precision)
     job = Job(ModelSource.parse(model), options, load_dataset(data), imports, progress)
-    return _run(job, None, Path(out), force)
+    return _write(job, None, Path(out), force)
 
 
-def _run(job: Job, toolchain: Toolchain | None, out: Path, force: bool) -> Artifact:
-    job.options.size.require_multiple_of(32)
+def _write(job: Job, toolchain: Toolchain | None, out: Path, force: bool) -> Artifact:
     name = f"{job.source.stem}-{job.options.tag}{toolchain.tag if toolchain else ''}"
     destination = Destination(out.expanduser(), name, job.source.origin, force)
+    product = make(job, toolchain)
+    return destination.commit(product.record, product.onnx.data, product.plan)
 
-    with _collector_paused():
+
+def make(job: Job, toolchain: Toolchain | None) -> Product:
+    """Everything that a build makes, in memory."""
+    model, onnx = load_and_export(job)
+    with OnnxRunner(onnx.data, "the exported graph", "cpu") as runner:
+        checked = OnnxRecord(sha256=digest(onnx.data), facts=onnx.facts, check=_check(job, model, onnx, runner))
+    plan = engine = None
+    if toolchain:
+        plan, engine = build_plan(onnx, toolchain, job.progress)
+        engine = _check_engine(job, model, onnx, plan, engine, toolchain.gpu)
+    record = Record(tfexport=__version__, source=model.source, contract=onnx.contract, onnx=checked, engine=engine)
+    return Product(model, onnx, plan, record)
+
+
+def load_and_export(job: Job) -> tuple["Model", OnnxFile]:
+    with collector_paused():
         job.progress(f"Loading {job.source.name}")
         from tfexport.export.exporter import export  # PyTorch loads only now, after every cheap check
         from tfexport.models.model import load_model
 
         model = load_model(job.source, job.imports)
         contract = model.contract(job.options)
-        exported = export(model, contract, (it.pixels for it in batches(job.dataset.samples, contract)), job.progress)
-
-    with OnnxRunner(exported.onnx, "the exported graph", "cpu") as runner:
-        check = _check(job, model, runner)
-    onnx = OnnxRecord(
-        sha256=digest(exported.onnx), attentions=exported.attentions, kept_fp32=exported.kept_fp32, check=check
-    )
-    plan, engine = _engine(job, model, contract, exported.onnx, onnx, toolchain) if toolchain else (None, None)
-    record = Record(tfexport=__version__, source=model.source, contract=contract, onnx=onnx, engine=engine)
-    return destination.commit(record, exported.onnx, plan)
+        return model, export(
+            model, contract, (it.pixels for it in batches(job.dataset.samples, contract)), job.progress
+        )
 
 
-def _engine(
-    job: Job, model: "Model", contract: Contract, graph: bytes, onnx: OnnxRecord, toolchain: Toolchain
-) -> tuple[bytes, EngineRecord]:
-    built = build_engine(graph, toolchain, job.progress)
-    record = EngineRecord(
+def build_plan(onnx: OnnxFile, toolchain: Toolchain, progress: Progress) -> tuple[bytes, EngineRecord]:
+    built = build_engine(onnx.data, toolchain, progress)
+    return built.plan, EngineRecord(
         sha256=digest(built.plan),
         flavour=toolchain.library.flavour,
         version=toolchain.library.version,
         target=toolchain.target,
         kernels=kernels.summarize(built.kernels),
-        attentions=kernels.mark_fused(onnx.attentions, built.kernels),
+        attentions=kernels.mark_fused(onnx.facts.attentions, built.kernels),
     )
-    gpu = toolchain.gpu
+
+
+def _check_engine(
+    job: Job, model: "Model", onnx: OnnxFile, plan: bytes, record: EngineRecord, gpu: gpus.Gpu | None
+) -> EngineRecord:
     if gpu is None or not tensorrt.runs_on(record.target, gpu.capability):
         reason = f"it is not for this machine's {gpu}" if gpu else "no GPU is in use on this machine"
-        return built.plan, record.model_copy(update={"not_executed": reason})
+        return record.model_copy(update={"not_executed": reason})
     try:
-        runner = open_plan(built.plan, "the new engine", contract, record, gpu.index)
+        runner = open_plan(plan, "the new engine", onnx.contract, record, gpu.index)
     except Unavailable as error:
-        raise Unavailable(
-            error.cause, "Update the NVIDIA driver, or pass --device cpu to build without running."
-        ) from error
+        remedy = "Update the NVIDIA driver, or pass --device cpu to build without running."
+        raise Unavailable(error.cause, remedy) from error
     with runner:
-        return built.plan, record.model_copy(update={"check": _check(job, model, runner)})
+        return record.model_copy(update={"check": _check(job, model, onnx, runner)})
 
 
-def _check(job: Job, model: "Model", candidate: Runner) -> Check:
-    from tfexport.models.torch_runner import TorchRunner
+def _check(job: Job, model: "Model", onnx: OnnxFile, candidate: Runner) -> Check:
+    from tfexport.checking import check_against
 
-    reference = TorchRunner(model, candidate.contract.model_copy(update={"batch": 1}))
-    check = compare(reference, candidate, job.dataset, job.progress).check
+    check = check_against(model, candidate, onnx, job.dataset, job.progress).check
     if check.failures:
-        found = "; ".join(f"{it.name} is {it.reading} ({it.limit})" for it in check.failures)
-        error = CheckFailed(f"the check on {check.executed} failed: {found}.", "Nothing was written.")
+        error = CheckFailed(check.complaint, "Nothing was written.")
         error.check = check
         raise error
     return check
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Importing and tracing make millions of lasting objects; rescanning them takes a third of a build."""
     enabled = gc.isenabled()
     gc.disable()

@@ -24,13 +24,17 @@ class Batch:
     entries: list[Entry]  # in a short batch, these repeat to fill the spare slots
 
 
+def read_frame(sample: Sample, contract: Contract) -> Image:
+    image = read_image(sample.path, grey=contract.channels != 3)
+    # No photograph is multispectral: such a model sees it in every band.
+    return image if contract.channels in (1, 3) else np.repeat(image[:, :, None], contract.channels, axis=2)
+
+
 def batches(samples: Sequence[Sample], contract: Contract) -> Iterator[Batch]:
     for start in range(0, len(samples), contract.batch):
         pixels, entries = np.empty(contract.input_shape, np.uint8), []
         for slot, sample in enumerate(samples[start : start + contract.batch]):
-            image = read_image(sample.path, grey=contract.channels != 3)
-            if contract.channels not in (1, 3):  # no photograph is multispectral: show it in every band
-                image = np.repeat(image[:, :, None], contract.channels, axis=2)
+            image = read_frame(sample, contract)
             entries.append(Entry(sample, (image.shape[0], image.shape[1]), Canvas(pixels[slot]).draw(image)))
         for slot in range(len(entries), contract.batch):
             pixels[slot] = pixels[slot % len(entries)]

@@ -30,13 +30,14 @@ class Example:
     sample: Sample
     reference: Detections
     candidate: Detections
+    slot: int  # the batch slot that it did worst in
+    output: Output  # the candidate's, there
 
 
 @dataclass(frozen=True)
 class Comparison:
     check: Check
     worst: list[Example]  # worst first
-    accuracy: MeanAp | None  # the candidate's, when there are labels
 
 
 def compare(
@@ -58,7 +59,7 @@ def compare(
                 tally.images > 0 and not np.array_equal(reference.input[0], batch.pixels[slot])
             )
             reference.input[0] = batch.pixels[slot]
-            tally.add(entry, reference.run()[0], outputs[slot :: len(batch.entries)])
+            tally.add(entry, reference.run()[0], outputs, range(slot, contract.batch, len(batch.entries)))
     accuracy = [meter.result() for meter in tally.label_meters]
     check = Check(
         executed=candidate.backend,
@@ -67,7 +68,7 @@ def compare(
         measures=tuple(_measures(tally, accuracy, TOLERANCES[contract.precision], min_agreement)),
         notes=tuple(_notes(tally, contract, dataset)),
     )
-    return Comparison(check, tally.worst, accuracy[1] if accuracy else None)
+    return Comparison(check, tally.worst)
 
 
 class _Tally:
@@ -80,12 +81,15 @@ class _Tally:
         self._classes = dataset.classes_in(contract.names) if dataset.labelled and contract.trained else None
         self.label_meters = [] if self._classes is None else [ApMeter(), ApMeter()]
 
-    def add(self, entry: Entry, expected: Output, copies: Output) -> None:
-        """`copies` are the outputs of every batch slot that held this image."""
+    def add(self, entry: Entry, expected: Output, outputs: Output, slots: range) -> None:
+        """`slots` are all those of the batch that held this image."""
         self.images += 1
-        raw_error = max(self.tensors.add(expected, output) for output in copies)
-        pair = [SELECTION(np.nan_to_num(it, posinf=0, neginf=0), entry.placement) for it in (expected, copies[0])]
-        example = Example(self.boxes.add(*pair) + raw_error, entry.sample, *pair)
+        errors = [self.tensors.add(expected, outputs[slot]) for slot in slots]
+        worst = slots[int(np.argmax(errors))]
+        pair = [SELECTION(np.nan_to_num(it, posinf=0, neginf=0), entry.placement) for it in (expected, outputs[worst])]
+        example = Example(
+            self.boxes.add(*pair) + max(errors), entry.sample, pair[0], pair[1], worst, outputs[worst].copy()
+        )
         self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
         self.agreement.add(as_truth(pair[0].above(CONFIDENT)), pair[1])
         if self._classes is not None and entry.sample.labels:
@@ -122,6 +126,9 @@ def _measures(
         before, after = (it.overall for it in accuracy)
         yield Measure(name="reference mAP", value=before)
         yield Measure(name="mAP", value=after, at_least=round(before - limit.map_loss, 2) if enough else None)
+        for size in ("small", "medium", "large"):
+            if not math.isnan(score := getattr(accuracy[1], size)):
+                yield Measure(name=f"mAP {size}", value=score)
 
 
 def _notes(tally: _Tally, contract: Contract, dataset: Dataset) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tfexport import __version__
-from tfexport.cli import build, predict
+from tfexport.cli import bench, build, inspect, predict, verify
 
 app = typer.Typer(
     help="YOLO detectors to checked ONNX files and TensorRT engines. "
@@ -17,9 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(build.build)
-app.command()(build.export)
-app.command()(predict.predict)
+for command in (build.build, build.export, predict.predict, verify.verify, bench.bench, inspect.inspect):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from tfexport.errors import BadInput
 from tfexport.options import Precision
@@ -21,6 +21,10 @@ Imports = Annotated[
     Option("--import", metavar="MODULE_OR_FILE", help="Your code that defines a checkpoint's classes. Repeatable."),
 ]
 Device = Annotated[str | None, Option("--device", help="A GPU's index, or cpu. By default the first GPU, if any.")]
+Artifact = Annotated[Path, Argument(help="An .engine or .onnx file from `tfexport build`.")]
+Reports = Annotated[
+    list[Path] | None, Option("--report", help="Write a .md, .xml (JUnit), .html or .json report. Repeatable.")
+]
 Force = Annotated[bool, Option("--force", help="Replace an artifact of this name that came from another file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 

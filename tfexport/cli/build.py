@@ -1,16 +1,13 @@
 """`tfexport build` and `tfexport export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from tfexport.cli import arguments as shared
-from tfexport.cli.terminal import print_json, working
+from tfexport.cli.terminal import show, working
 from tfexport.options import DEFAULT_MODEL
-
-if TYPE_CHECKING:
-    from tfexport.store import Artifact
 
 
 def build(
@@ -31,6 +28,7 @@ def build(
     """Export a model to ONNX, check it against PyTorch and build a TensorRT engine."""
     with working(as_json) as progress:
         from tfexport import pipeline
+        from tfexport.reports.build import build_page
 
         artifact = pipeline.build(
             model,
@@ -46,7 +44,7 @@ def build(
             force=force,
             progress=progress,
         )
-    _report(artifact, as_json)
+    show(build_page(artifact), as_json)
 
 
 def export(
@@ -64,6 +62,7 @@ def export(
     """Export a model to ONNX and check it against PyTorch. Needs no TensorRT."""
     with working(as_json) as progress:
         from tfexport import pipeline
+        from tfexport.reports.build import build_page
 
         artifact = pipeline.export_onnx(
             model,
@@ -76,14 +75,4 @@ def export(
             force=force,
             progress=progress,
         )
-    _report(artifact, as_json)
-
-
-def _report(artifact: "Artifact", as_json: bool) -> None:
-    from tfexport.cli.records import print_artifact
-
-    if as_json:
-        files = {name: getattr(artifact, name) for name in ("onnx", "engine", "manifest", "stale_engine")}
-        print_json({"ok": True, "files": files, **artifact.record.model_dump()})
-    else:
-        print_artifact(artifact)
+    show(build_page(artifact), as_json)

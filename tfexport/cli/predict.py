@@ -9,12 +9,13 @@ import typer
 from typer import Argument, Option
 
 from tfexport.cli import arguments as shared
-from tfexport.cli.terminal import complain, print_json, say, working
+from tfexport.cli.terminal import complain, show, working
 from tfexport.errors import BadInput
+from tfexport.reports.page import UNTRAINED, Page
 
 
 def predict(
-    artifact: Annotated[Path, Argument(help="An .engine or .onnx file from `tfexport build`.")],
+    artifact: shared.Artifact,
     sources: Annotated[list[str], Argument(help="Images, videos, folders of them, or a camera's index.")],
     conf: Annotated[float, Option(help="The lowest confidence to keep.")] = 0.25,
     iou: Annotated[float, Option(help="Boxes that overlap a better one by more than this are dropped.")] = 0.7,
@@ -45,26 +46,19 @@ def predict(
 
     for error in totals.unreadable:
         complain(error)
-    if as_json:
-        with (out / LINES).open(encoding="utf-8") as lines:
-            results = [json.loads(line) for line in lines]
-        print_json(
-            {
-                "ok": not totals.unreadable,
-                "executed": detector.backend,
-                "trained": detector.contract.trained,
-                "frames_per_second": totals.rate,
-                "unreadable": [error.cause for error in totals.unreadable],
-                "results": results,
-            }
-        )
-    else:
-        from tfexport.cli.records import UNTRAINED
-
-        say(f"{totals.frames} frames at {totals.rate:.1f} frames per second on {detector.backend}")
-        found = ", ".join(f"{count} {name}" for name, count in totals.found.most_common())
-        say(f"Found: {found or 'nothing'}" if detector.contract.trained else f"The model is {UNTRAINED}")
-        say(f"Results: {out}")
+    with (out / LINES).open(encoding="utf-8") as lines:
+        document = {
+            "ok": not totals.unreadable,
+            "executed": detector.backend,
+            "trained": detector.contract.trained,
+            "frames_per_second": totals.rate,
+            "unreadable": [error.cause for error in totals.unreadable],
+            "results": [json.loads(line) for line in lines] if as_json else [],
+        }
+    found = ", ".join(f"{count} {name}" for name, count in totals.found.most_common()) or "nothing"
+    summary = [f"Found: {found}" if detector.contract.trained else f"The model is {UNTRAINED}", f"Results: {out}"]
+    title = f"{totals.frames} frames at {totals.rate:.1f} frames per second on {detector.backend}"
+    show(Page(title, summary, [], document), as_json)
     if totals.unreadable:
         raise typer.Exit(BadInput.exit_code)
 

@@ -1,58 +1,27 @@
 """Results go to stdout; progress and errors go to stderr. Users' text is never read as markup."""
 
 import contextlib
-import json
-import math
-import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import NoReturn
 
 import typer
 
 from tfexport.errors import TfexportError, Unavailable
 from tfexport.progress import Progress
+from tfexport.reports import formats
+from tfexport.reports.page import Page, printable
 
-_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 10
 
 
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a class name cannot drive the terminal."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def say(text: str = "") -> None:
-    typer.echo(printable(text))
+def show(page: Page, as_json: bool) -> None:
+    typer.echo(formats.as_json(page.document) if as_json else formats.as_text(page))
 
 
 def complain(error: TfexportError) -> None:
     typer.echo("error: " + printable(str(error)).replace("\n", "\n       "), err=True)
-
-
-def print_json(document: dict[str, Any]) -> None:
-    typer.echo(json.dumps(_finite(document), indent=2, default=str))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Never wrapped or cut to the terminal's width: CI logs have none."""
-    from rich.cells import cell_len
-
-    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        typer.echo(f"  {'  '.join(padded)}".rstrip())
 
 
 @contextlib.contextmanager
@@ -73,7 +42,7 @@ def _fail(error: TfexportError, as_json: bool) -> NoReturn:
     if as_json:
         check = getattr(error, "check", None)
         details = {"check": check.model_dump()} if check else {}
-        print_json({"ok": False, "error": error.cause, "remedy": error.remedy, **details})
+        typer.echo(formats.as_json({"ok": False, "error": error.cause, "remedy": error.remedy, **details}))
     raise typer.Exit(error.exit_code)
 
 

@@ -1,7 +1,6 @@
 """The order of the export steps."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import onnx
 import onnx_ir as ir
@@ -9,29 +8,25 @@ import onnx_ir as ir
 from tfexport import __version__
 from tfexport.contract import METADATA_KEY, Contract
 from tfexport.export import attention, decoding, precision
+from tfexport.export.arithmetic import multiply_adds
 from tfexport.export.graph import tidy
 from tfexport.export.naming import module_of, name_all
 from tfexport.export.ranges import RangeProbe
 from tfexport.export.trace import trace
 from tfexport.images import Image
-from tfexport.manifest import Attention
+from tfexport.manifest import FACTS_KEY, Facts
 from tfexport.models.model import Model
+from tfexport.onnx_file import OnnxFile
 from tfexport.progress import Progress
 
 
-@dataclass(frozen=True)
-class Exported:
-    onnx: bytes
-    attentions: tuple[Attention, ...]
-    kept_fp32: tuple[str, ...]  # modules whose numbers do not fit FP16
-
-
-def export(model: Model, contract: Contract, batches: Iterable[Image], progress: Progress) -> Exported:
+def export(model: Model, contract: Contract, batches: Iterable[Image], progress: Progress) -> OnnxFile:
     """`batches` are real inputs, which show where FP16's range is too small."""
     progress("Tracing the network")
     graph = trace(model, contract)
     attention.simplify_masks(graph)
     attentions = tuple(map(attention.describe, attention.find_attentions(graph)))
+    work = multiply_adds(graph) // contract.batch
     attention.make_fusable(graph)
     tidy(graph)
     kept = []
@@ -41,14 +36,23 @@ def export(model: Model, contract: Contract, batches: Iterable[Image], progress:
         kept = precision.out_of_range(graph, RangeProbe(graph).observe(batches))
         precision.to_fp16(graph, kept)
     decoding.spell_out_sigmoids(graph)
-    return Exported(_serialize(graph, contract), attentions, tuple(dict.fromkeys(map(module_of, kept))))
+    facts = Facts(
+        source_sha256=model.source.sha256,
+        parameters=sum(parameter.numel() for parameter in model.network.parameters()),
+        multiply_adds=work,
+        transformer_blocks=len(model.transformer_blocks),
+        head=model.describe_head(),
+        attentions=attentions,
+        kept_fp32=tuple(dict.fromkeys(filter(None, map(module_of, kept)))),
+    )
+    return OnnxFile(_serialize(graph, contract, facts), contract, facts)
 
 
-def _serialize(graph: ir.Model, contract: Contract) -> bytes:
+def _serialize(graph: ir.Model, contract: Contract, facts: Facts) -> bytes:
     tidy(graph)
     name_all(graph)
     graph.producer_name, graph.producer_version = "tfexport", __version__
-    graph.metadata_props[METADATA_KEY] = contract.model_dump_json()
+    graph.metadata_props.update({METADATA_KEY: contract.model_dump_json(), FACTS_KEY: facts.model_dump_json()})
     data: bytes = ir.to_proto(graph).SerializeToString()
     onnx.checker.check_model(data, full_check=True)  # TensorRT-RTX accepts graphs that are not valid ONNX
     return data

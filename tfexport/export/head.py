@@ -35,15 +35,24 @@ class NativeDetect(nn.Module):
         self.register_buffer("bins", head.dfl.conv.weight.flatten() if head.reg_max > 1 else torch.empty(0))
 
     def forward(self, levels: list[Tensor]) -> Tensor:
-        sides, logits = (
-            torch.cat([branch(x).flatten(2).mT for branch, x in zip(branches, levels, strict=True)], dim=1)
-            for branches in (self.cv2, self.cv3)
-        )
+        return self.decode(*map(by_anchor, self.branches(levels)))
+
+    def branches(self, levels: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Each level's box and class logits, as [B, channels, rows, columns]."""
+        boxes, classes = ([branch(x) for branch, x in zip(it, levels, strict=True)] for it in (self.cv2, self.cv3))
+        return boxes, classes
+
+    def decode(self, sides: Tensor, logits: Tensor) -> Tensor:
         if len(self.bins):
             sides = (sides.unflatten(2, (4, -1)).softmax(dim=3) * self.bins).sum(dim=3)
         # Sigmoid keeps order, so only the best logit needs one.
         logit, class_id = logits.max(dim=2, keepdim=True)
         return torch.cat([self.centres + sides * self.steps, logit.sigmoid(), class_id.float()], dim=2)
+
+
+def by_anchor(levels: list[Tensor]) -> Tensor:
+    """[B, anchors, channels] over all levels."""
+    return torch.cat([level.flatten(2).mT for level in levels], dim=1)
 
 
 class NativeNetwork(nn.Module):
@@ -53,7 +62,7 @@ class NativeNetwork(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(model.network).fuse(verbose=False)
         self._scales = _fold_input_scaling(self.network)
-        self._decodes = _is_stock(model.head)
+        self._decodes = is_stock(model.head)
         if self._decodes:
             self.network.model[-1] = NativeDetect(self.network.model[-1], contract)
 
@@ -72,7 +81,7 @@ def _fold_input_scaling(network: Any) -> bool:
     return True
 
 
-def _is_stock(head: Any) -> bool:
+def is_stock(head: Any) -> bool:
     """Whether the head computes what Detect does. Any other is traced with its own decoding."""
     same = all(getattr(type(head), method, None) is getattr(Detect, method) for method in _DETECT_METHODS)
     return same and type(head.dfl) in (DFL, nn.Identity)

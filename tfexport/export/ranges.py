@@ -31,11 +31,10 @@ class RangeProbe:
 
     def __init__(self, model: ir.Model) -> None:
         self._graph = model.graph
-        copy = model.clone()
+        copy = widened(model)
         copy.graph.outputs.clear()
         self._measured: list[ir.Value] = []
         for original, node in zip(model.graph, list(copy.graph), strict=True):
-            widen(node)
             for value, twin in zip(original.outputs, node.outputs, strict=True):
                 if value.dtype in FLOATS and node.op_type not in _WITHIN_ONE and not _keeps_bound(node):
                     self._measured.append(value)
@@ -62,8 +61,15 @@ def constant_peak(value: ir.Value) -> float:
     return 0.0 if array is None else float(np.abs(array).max(initial=0, where=np.isfinite(array)))
 
 
-def widen(node: ir.Node) -> None:
-    """Make a node of a cloned graph compute in FP32."""
+def widened(model: ir.Model) -> ir.Model:
+    """A copy that computes in FP32 throughout, with the same weights."""
+    copy = model.clone()
+    for node in copy.graph:
+        _widen(node)
+    return copy
+
+
+def _widen(node: ir.Node) -> None:
     if node.op_type == "Cast" and node.outputs[0].dtype == ir.DataType.FLOAT16:
         node.attributes.add(ir.AttrInt64("to", ir.DataType.FLOAT))
     for value in (*inputs(node), *node.outputs):

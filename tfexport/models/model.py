@@ -10,9 +10,10 @@ from ultralytics.nn.modules import Detect
 from tfexport.contract import Contract
 from tfexport.errors import BadInput
 from tfexport.files import digest, read_bytes
-from tfexport.manifest import Source
+from tfexport.manifest import Head, Source
 from tfexport.models import architecture, user_code
 from tfexport.models.checkpoint import read_network
+from tfexport.models.transformer import TransformerBlock
 from tfexport.models.untrained import untrained_network
 from tfexport.options import GraphOptions
 from tfexport.sources import ModelSource
@@ -30,9 +31,22 @@ class Model:
     def head(self) -> Any:
         return self.network.model[-1]
 
+    @property
+    def transformer_blocks(self) -> list[str]:
+        return [name for name, module in self.network.named_modules() if isinstance(module, TransformerBlock)]
+
+    def describe_head(self) -> Head:
+        branches = getattr(self.head, "cv2", None) if isinstance(self.head, Detect) else None
+        firsts = [next(it for it in branch.modules() if isinstance(it, nn.Conv2d)) for branch in branches or ()]
+        return Head(
+            kind=type(self.head).__name__,
+            input_channels=tuple(convolution.in_channels for convolution in firsts),
+            box_channels=4 * self.head.reg_max if hasattr(self.head, "reg_max") else None,
+        )
+
     def contract(self, options: GraphOptions) -> Contract:
         strides = tuple(int(stride) for stride in self.head.stride)
-        options.size.require_multiple_of(max(*strides, 32))
+        options.size.require_multiple_of(max(strides))
         return Contract(
             batch=options.batch,
             height=options.size.height,

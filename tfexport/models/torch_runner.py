@@ -1,39 +1,87 @@
-"""The unmodified PyTorch model behind the runner interface: the reference of every check."""
+"""PyTorch behind the runner interface: as the reference of every check, and as users deploy it."""
+
+import copy
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from tfexport.contract import Contract
-from tfexport.errors import BadInput, summary
+from tfexport.errors import BadInput, Unavailable, summary
 from tfexport.models.layouts import to_native_output, to_network_input
 from tfexport.models.model import Model
+from tfexport.runtime.gpus import Gpu
 from tfexport.runtime.runner import Runner
 
 
 class TorchRunner(Runner):
-    def __init__(self, model: Model, contract: Contract) -> None:
-        self._model = model
-        self.contract = contract
-        self.backend = f"PyTorch {torch.__version__}, FP32, CPU"
+    def __init__(self, name: str, network: Any, contract: Contract, gpu: Gpu | None = None) -> None:
+        self._name, self.network, self.contract, self._gpu = name, network, contract, gpu
+        weight = next(network.parameters())
+        self._dtype, self.device, self.on_gpu = weight.dtype, weight.device, gpu is not None
+        self.clock = "CUDA events" if gpu else self.clock
+        where = f"CUDA on {gpu.name}" if gpu else "CPU"
+        self.backend = f"PyTorch {torch.__version__}, FP{8 * weight.element_size()}, {where}"
         self.input = np.zeros(contract.input_shape, np.uint8)
 
-    def run(self) -> NDArray[np.float32]:
-        name = self._model.source.name
+    @classmethod
+    def reference(cls, model: Model, contract: Contract) -> "TorchRunner":
+        """The unmodified model in FP32 on the CPU, one image at a time."""
+        return cls(model.source.name, model.network, contract.model_copy(update={"batch": 1}))
+
+    @classmethod
+    def deployed(cls, model: Model, contract: Contract, gpu: Gpu | None) -> "TorchRunner":
+        """As Ultralytics predicts: BatchNorm folded, and FP16 only on a GPU."""
+        network = copy.deepcopy(model.network).fuse(verbose=False)
+        network.model[-1].shape = None  # its cached anchors are for another device and precision
+        if gpu:
+            if not torch.cuda.is_available():
+                raise Unavailable("this PyTorch build cannot use the GPU.", "Install one that suits the driver.")
+            network.to(f"cuda:{gpu.index}", torch.float16 if contract.precision == "fp16" else torch.float32)
+        return cls(model.source.name, network, contract, gpu)
+
+    def network_input(self) -> Tensor:
+        return to_network_input(torch.from_numpy(self.input).to(self.device), self._dtype)
+
+    @torch.no_grad()
+    def _run(self) -> NDArray[np.float32]:
         try:
-            with torch.no_grad():
-                output = to_native_output(self._model.network(to_network_input(torch.from_numpy(self.input))))
+            output = to_native_output(self.network(self.network_input()))
         except Exception as error:  # the forward pass may be the user's own code
             raise BadInput(
-                f"{name} does not run in PyTorch at {self.contract.size}: {type(error).__name__}: {summary(error)}",
+                f"{self._name} does not run in PyTorch at {self.contract.size}: "
+                f"{type(error).__name__}: {summary(error)}",
                 "Try the size that it was trained at. If it was trained on a patched Ultralytics, install that.",
             ) from error
         if output.shape != self.contract.output_shape:
             raise BadInput(
-                f"{name} predicts {output.shape[1]} boxes, but its strides give {self.contract.anchors} cells.",
+                f"{self._name} predicts {output.shape[1]} boxes, but its strides give {self.contract.anchors} cells.",
                 "The head must return [batch, 4 + classes, cells], as Detect does.",
             )
-        return output.contiguous().numpy()
+        return output.contiguous().cpu().numpy()
+
+    @torch.no_grad()
+    def time_network(self) -> float:
+        if not self.on_gpu:
+            return super().time_network()
+        with torch.cuda.device(self.device):
+            images, start, end = self.network_input(), *(torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            self.network(images)
+            end.record()
+            end.synchronize()
+            return float(start.elapsed_time(end))
+
+    def own_gpu_bytes(self) -> int | None:
+        if not self.on_gpu:
+            return None
+        torch.cuda.reset_peak_memory_stats(self.device)
+        resting = torch.cuda.memory_allocated(self.device)
+        self.run()
+        weights = sum(tensor.nbytes for tensor in self.network.state_dict().values())
+        return int(weights + torch.cuda.max_memory_allocated(self.device) - resting)
 
     def fork(self) -> "TorchRunner":
-        return TorchRunner(self._model, self.contract)
+        return TorchRunner(self._name, self.network, self.contract, self._gpu)

@@ -37,7 +37,7 @@ class TransformerLayer(nn.Module):
             part.reshape(batch, self.num_heads, self.head_dim, height * width)
             for part in self.conv_qkv(x).chunk(3, dim=1)
         )
-        weights = self.dropout((query.mT @ key * self.scale).softmax(dim=-1))
+        weights = self.dropout(((query * self.scale).mT @ key).softmax(dim=-1))
         attended: Tensor = weights @ value.mT
         return attended.mT.reshape(batch, self.attn_dim, height, width)
 

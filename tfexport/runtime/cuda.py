@@ -51,6 +51,11 @@ def devices() -> list[tuple[str, int]]:
     return found
 
 
+def pci_address(index: int) -> str:
+    """NVML numbers GPUs differently from CUDA; both know this."""
+    return str(_ok(driver.cuDeviceGetPCIBusId(32, _ok(driver.cuDeviceGet(index)))).split(b"\0")[0].decode())
+
+
 class Context:
     """A GPU's primary context, the one that torch and CuPy use. It is current inside `with`, on any thread."""
 

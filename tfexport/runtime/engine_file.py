@@ -2,20 +2,19 @@
 
 from pathlib import Path
 
-from tfexport.contract import Contract
 from tfexport.errors import BadInput, Unavailable
 from tfexport.files import digest
-from tfexport.manifest import EngineRecord, read_manifest
+from tfexport.manifest import EngineRecord, Record, read_manifest
 from tfexport.runtime import gpus, tensorrt
 
 
-def find_record(path: Path, plan: bytes) -> tuple[Contract, EngineRecord]:
+def find_record(path: Path, plan: bytes) -> tuple[Record, EngineRecord]:
     """What the manifest says about exactly these bytes."""
     found = digest(plan)
-    engines = [(record.contract, record.engine) for record in read_manifest(path).records if record.engine]
-    for contract, engine in engines:
+    engines = [(record, record.engine) for record in read_manifest(path).records if record.engine]
+    for record, engine in engines:
         if engine.sha256 == found:
-            return contract, engine
+            return record, engine
     expected = f"SHA-256 {engines[0][1].sha256[:12]}" if engines else "no engine"
     raise BadInput(
         f"{path} is not the engine that its manifest describes. Built: {expected}. Present: {found[:12]}.",

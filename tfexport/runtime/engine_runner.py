@@ -54,6 +54,7 @@ class Engine:
                 raise BadInput(
                     f"the engine's {name!r} is {found}, but its manifest says {(shape, dtype)}.", "Build it again."
                 )
+        self.gpu_bytes: int = len(plan) + self._engine.device_memory_size_v2
         if self.library.flavour == "rtx":  # it compiles kernels on the GPU that runs them
             self._config = self._engine.create_runtime_config()
             self._cache = self._config.create_runtime_cache()
@@ -86,6 +87,7 @@ class Engine:
 
 class EngineRunner(Runner):
     on_gpu = True
+    clock = "CUDA events"
 
     def __init__(self, engine: Engine) -> None:
         self.contract, self.backend = engine.contract, engine.backend
@@ -110,7 +112,7 @@ class EngineRunner(Runner):
             self.close()
             raise
 
-    def run(self) -> NDArray[np.float32]:
+    def _run(self) -> NDArray[np.float32]:
         with self._context:
             if self._gpu_slots:
                 self._run_with_gpu_frames()
@@ -142,6 +144,10 @@ class EngineRunner(Runner):
     def time_network(self) -> float:
         with self._context:
             return self._stream.time(self._program(transfers=False))
+
+    def own_gpu_bytes(self) -> int:
+        assert self._engine
+        return self._engine.gpu_bytes + self.input.nbytes + self._output.nbytes
 
     def _program(self, transfers: bool) -> Callable[[], None]:
         """The network, with or without its copies: a CUDA graph, or plain calls where capture fails."""

@@ -10,17 +10,20 @@ from tfexport.runtime import gpus
 from tfexport.runtime.engine_file import find_record, require_runtime
 from tfexport.runtime.runner import Runner
 
-ARTIFACT_SUFFIXES = (".onnx", ".engine")
+
+def is_artifact(path: Path) -> bool:
+    return path.suffix.lower() in (".onnx", ".engine")
 
 
 def open_artifact(path: Path, device: gpus.Device = None) -> Runner:
-    if path.suffix.lower() not in ARTIFACT_SUFFIXES:
+    if not is_artifact(path):
         raise BadInput(
             f"{path} is not an .onnx or .engine file.", "Make one from a checkpoint with `tfexport build MODEL`."
         )
     data = read_bytes(path)
     if path.suffix.lower() == ".engine":
-        return open_plan(data, str(path), *find_record(path, data), device)
+        record, engine = find_record(path, data)
+        return open_plan(data, str(path), record.contract, engine, device)
     from tfexport.runtime.onnx_runner import OnnxRunner
 
     return OnnxRunner(data, str(path), device)

@@ -3,13 +3,14 @@
 import contextlib
 import copy
 import sys
+import time
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from tfexport.contract import INPUT_NAME, METADATA_KEY, Contract, parse_stored
+from tfexport.contract import INPUT_NAME, METADATA_KEY, OUTPUT_NAME, Contract, parse_stored
 from tfexport.errors import BadInput, Unavailable, summary
 from tfexport.runtime import gpus
 from tfexport.runtime.runner import Runner
@@ -46,6 +47,7 @@ class OnnxRunner(Runner):
         self.backend = f"ONNX Runtime {ort.__version__}, {where}" + (f" (no CUDA: {fault})" if fault else "")
 
     def _open(self, model: bytes, name: str, cuda_device: int | None) -> None:
+        self._gpu_index = cuda_device
         remedy = "Make it with `tfexport export MODEL`."
         try:
             self._session = open_session(model, cuda_device)
@@ -75,9 +77,21 @@ class OnnxRunner(Runner):
             return summary(error)
         return None
 
-    def run(self) -> NDArray[np.float32]:
+    def _run(self) -> NDArray[np.float32]:
         output: NDArray[np.float32] = self._session.run(None, {INPUT_NAME: self.input})[0]
         return output
+
+    def time_network(self) -> float:
+        if self._gpu_index is None:
+            return super().time_network()
+        binding = self._session.io_binding()  # with both ends on the GPU, so that no copy is timed
+        binding.bind_ortvalue_input(INPUT_NAME, ort.OrtValue.ortvalue_from_numpy(self.input, "cuda", self._gpu_index))
+        binding.bind_output(OUTPUT_NAME, "cuda", self._gpu_index)
+        binding.synchronize_inputs()
+        start = time.perf_counter()
+        self._session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return (time.perf_counter() - start) * 1e3
 
     def fork(self) -> "OnnxRunner":
         twin = copy.copy(self)  # a session may be run from several threads

@@ -21,10 +21,18 @@ class Runner(ABC):
     backend: str  # what executes the network, and on what
     input: Image  # of contract.input_shape; fill it, then run
     on_gpu: bool = False
+    clock = "wall clock"  # what `time_network` measures with
+    _last_run = 0.0
 
-    @abstractmethod
     def run(self) -> NDArray[np.float32]:
         """The output for `input`, valid until the next run."""
+        start = time.perf_counter()
+        output = self._run()
+        self._last_run = time.perf_counter() - start
+        return output
+
+    @abstractmethod
+    def _run(self) -> NDArray[np.float32]: ...
 
     @abstractmethod
     def fork(self) -> "Runner":
@@ -41,10 +49,12 @@ class Runner(ABC):
         """Undo `take_gpu_frame` for every slot."""
 
     def time_network(self) -> float:
-        """Milliseconds for one run of the network on the last input."""
-        start = time.perf_counter()
-        self.run()
-        return (time.perf_counter() - start) * 1e3
+        """Milliseconds that the network alone takes on the last input. On a CPU, the last run was just that."""
+        return self._last_run * 1e3
+
+    def own_gpu_bytes(self) -> int | None:
+        """GPU memory for weights and activations, where the backend keeps count."""
+        return None
 
     def close(self) -> None:  # noqa: B027 - most runners hold only what the garbage collector frees
         """Free this runner's buffers."""

@@ -1,0 +1,179 @@
+"""`bench`: models and artifacts side by side, on this machine."""
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfexport import __version__
+from tfexport.bench import latency
+from tfexport.bench.baseline import changes_since, parse_slowdown, read_baseline
+from tfexport.bench.feed import read_frame
+from tfexport.bench.monitor import Monitor
+from tfexport.bench.results import Benchmark, Hardware, ModuleTime, ObjectSizes, Row
+from tfexport.datasets import Dataset, load_dataset
+from tfexport.engines.toolchain import Toolchain, choose_toolchain
+from tfexport.errors import BadInput, Unavailable
+from tfexport.files import StrPath
+from tfexport.images import read_image
+from tfexport.machine import describe_cpu
+from tfexport.options import GraphOptions, Precision, Size, SizeLike
+from tfexport.pipeline import Job, collector_paused
+from tfexport.progress import Progress, silent
+from tfexport.runtime import gpus
+from tfexport.runtime.loading import is_artifact
+from tfexport.runtime.runner import Runner
+from tfexport.sources import ModelSource
+
+if TYPE_CHECKING:
+    from tfexport.contenders import Contender
+
+DEFAULT_MODELS = ("yolo11s", "yolo11s-tf-p5", "yolo11s-tf")
+_FRAMES = 8
+_PROFILE_ROUNDS = 7
+
+
+def benchmark(
+    subjects: Sequence[StrPath] = DEFAULT_MODELS,
+    *,
+    sizes: Sequence[SizeLike] = (640,),
+    batches: Sequence[int] = (1,),
+    precisions: Sequence[Precision] = ("fp16",),
+    data: StrPath | None = None,
+    imports: Sequence[str] = (),
+    device: gpus.Device = None,
+    seconds: float = 20,
+    baseline: StrPath | None = None,
+    max_slowdown: str = "5%",
+    progress: Progress = silent,
+) -> Benchmark:
+    """Models are built at every setting; artifacts have their own. Each setting is timed for `seconds`."""
+    settings = list(
+        dict.fromkeys(GraphOptions(*it) for it in itertools.product(map(Size.parse, sizes), batches, precisions))
+    )
+    paths = list(dict.fromkeys(Path(subject).expanduser() for subject in subjects))
+    sources = {path: ModelSource.parse(path) for path in paths if not is_artifact(path)}
+    names = _distinct([sources[path].stem if path in sources else path.stem for path in paths], paths)
+    dataset, slowdown, monitor = load_dataset(data), parse_slowdown(max_slowdown), Monitor(gpus.choose(device))
+    hardware = Hardware(cpu=describe_cpu(), gpu=monitor.state())
+    earlier = None if baseline is None else read_baseline(Path(baseline), hardware)
+    toolchain: Toolchain | Unavailable
+    try:
+        toolchain = choose_toolchain(device=device)
+    except Unavailable as error:
+        toolchain = error
+
+    with collector_paused():
+        from tfexport.contenders import from_artifact, from_model
+    artifacts = [from_artifact(names[path], path, device) for path in paths if path not in sources]
+    rows: list[Row] = []
+    modules: list[ModuleTime] = []
+    for options in settings:
+        contenders, artifacts = artifacts, []
+        for path, source in sources.items():
+            contenders += from_model(names[path], Job(source, options, dataset, imports, progress), toolchain, device)
+        if contenders:
+            timed, profiled = _race(contenders, dataset, seconds, monitor, progress)
+            rows += timed
+            modules += profiled
+    if not any(row.network for row in rows):
+        raise Unavailable(f"nothing can be timed here: {rows[0].not_run}", "Pass the .onnx file or the checkpoint.")
+
+    result = Benchmark(
+        tfexport=__version__,
+        hardware=hardware.model_copy(update={"gpu": monitor.state()}),
+        rows=tuple(rows),
+        modules=tuple(modules),
+        object_sizes=_object_sizes(dataset),
+    )
+    return result.model_copy(update={"changes": changes_since(earlier, result, slowdown)}) if earlier else result
+
+
+def _race(
+    contenders: Sequence["Contender"], dataset: Dataset, seconds: float, monitor: Monitor, progress: Progress
+) -> tuple[list[Row], list[ModuleTime]]:
+    rows = [contender.row for contender in contenders]
+    runners: dict[int, Runner] = {}
+    with contextlib.ExitStack() as opened:
+        for index, contender in enumerate(contenders):
+            try:
+                runner, memory = monitor.open(contender.open)
+            except Unavailable as error:
+                rows[index] = rows[index].model_copy(update={"not_run": " ".join(str(error).split())})
+                continue
+            runners[index] = opened.enter_context(runner)
+            found = {"executed": runner.backend, "clock": runner.clock, "parity": contender.parity(runner)}
+            rows[index] = rows[index].model_copy(update={**found, "memory_bytes": memory})
+
+        def after_round(elapsed: float) -> None:
+            monitor.sample()
+            progress("Timing, seconds", min(int(elapsed), int(seconds)), int(seconds))
+
+        frames = [
+            [read_frame(sample, runner.contract) for sample in dataset.samples[:_FRAMES]] for runner in runners.values()
+        ]
+        timings = dict(
+            zip(runners, latency.time_in_turns(list(runners.values()), frames, seconds, after_round), strict=True)
+        )
+        modules = _profile(rows, runners, progress)
+
+    for index, timing in timings.items():
+        peers = [
+            it for it in timings if (rows[it].runtime, rows[it].setting) == (rows[index].runtime, rows[index].setting)
+        ]
+        base = min(peers, key=lambda it: contenders[it].has_transformer)  # the first C3k2 row, if there is one
+        summaries = {
+            name: latency.summarize(
+                getattr(timing, name),
+                rows[index].batch,
+                None if base == index else (rows[base].model, getattr(timings[base], name)),
+            )
+            for name in ("network", "frame_to_boxes")
+        }
+        rows[index] = rows[index].model_copy(update=summaries)
+    return rows, modules
+
+
+def _profile(rows: list[Row], runners: dict[int, Runner], progress: Progress) -> list[ModuleTime]:
+    from tfexport.models.profile import module_times
+    from tfexport.models.torch_runner import TorchRunner
+
+    progress("Timing each module")
+    chosen = {index: runner for index, runner in runners.items() if isinstance(runner, TorchRunner)}
+    return [
+        ModuleTime(
+            model=rows[index].model, setting=rows[index].setting, module=module, kind=kind, milliseconds=milliseconds
+        )
+        for index, table in zip(chosen, module_times(list(chosen.values()), _PROFILE_ROUNDS), strict=True)
+        for module, (kind, milliseconds) in table.items()
+    ]
+
+
+def _distinct(names: list[str], paths: list[Path]) -> dict[Path, str]:
+    """Rows and baselines are keyed by name, so two files of one name and kind are numbered."""
+    if not paths:
+        raise BadInput("there is nothing to benchmark.", "Name at least one model or artifact.")
+    seen: Counter[tuple[str, str]] = Counter()
+    distinct = {}
+    for name, path in zip(names, paths, strict=True):
+        key = name, path.suffix if is_artifact(path) else ""
+        seen[key] += 1
+        distinct[path] = name if seen[key] == 1 else f"{name} ({seen[key]})"
+    return distinct
+
+
+def _object_sizes(dataset: Dataset) -> ObjectSizes | None:
+    sizes = []
+    for sample in dataset.samples:
+        if sample.labels:
+            height, width = read_image(sample.path, grey=True).shape
+            labels = sample.labels(height, width)
+            sizes += (100 * np.sqrt(labels.xywh[~labels.crowd, 2:].prod(axis=1)) / max(height, width)).tolist()
+    if not sizes:
+        return None
+    p5, p95 = np.percentile(sizes, [5, 95])
+    return ObjectSizes(objects=len(sizes), p5=p5, p95=p95)

@@ -1,0 +1,73 @@
+"""The one check that `build`, `verify` and `bench` make: compare with PyTorch and, on a failure, find out why."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tfexport.bench.feed import batches
+from tfexport.bench.parity import Example, compare
+from tfexport.datasets import Dataset, Sample
+from tfexport.export.diagnosis import diagnose
+from tfexport.export.divergence import module_errors
+from tfexport.export.overflow import OverflowWatch
+from tfexport.export.precision import SAFE_PEAK
+from tfexport.export.ranges import FP16_MAX
+from tfexport.images import Image
+from tfexport.manifest import Check, Measure
+from tfexport.models.model import Model
+from tfexport.models.torch_runner import TorchRunner
+from tfexport.onnx_file import OnnxFile
+from tfexport.progress import Progress
+from tfexport.runtime.runner import Runner
+
+_RANGE_SAMPLE = 16  # one image in this many shows whether any tensor is near FP16's limit
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: Check
+    worst: list[Example]
+    module_errors: dict[str, float]  # on the worst image; measured after a failure, or when asked for
+
+
+def check_against(
+    model: Model,
+    candidate: Runner,
+    onnx: OnnxFile | None,
+    dataset: Dataset,
+    progress: Progress,
+    min_agreement: float | None = None,
+    trace_modules: bool = False,
+) -> Outcome:
+    contract = candidate.contract
+    comparison = compare(TorchRunner.reference(model, contract), candidate, dataset, progress, min_agreement)
+    check, worst, errors = comparison.check, comparison.worst[0], {}
+    if check.failures or trace_modules:
+        progress("Comparing module by module")
+        pixels = next(batches([worst.sample], contract)).pixels
+        errors = module_errors(onnx.graph(), model, pixels, worst.slot) if onnx else {}
+        if check.failures:
+            check = diagnose(check, model, contract, pixels[0], worst.output, errors)
+    return Outcome(check, comparison.worst, errors)
+
+
+def check_range(check: Check, onnx: OnnxFile, dataset: Dataset, progress: Progress) -> Check:
+    """Add what a run on the CPU hides: a tensor that would overflow in real FP16."""
+
+    def pixels(samples: Sequence[Sample]) -> Iterator[Image]:
+        for index, batch in enumerate(batches(samples, onnx.contract)):
+            progress("Measuring FP16 range", index * onnx.contract.batch, len(samples))
+            yield batch.pixels
+
+    samples, watch = dataset.samples, OverflowWatch(onnx.graph())
+    peak = watch.observe(pixels(samples[:: max(min(_RANGE_SAMPLE, len(samples) // 4), 1)]))
+    if SAFE_PEAK / 4 < peak.value <= FP16_MAX:
+        peak = watch.observe(pixels(samples))
+    measure = Measure(name="largest FP16 value", value=peak.value, at_most=FP16_MAX)
+    changes: dict[str, object] = {"measures": (*check.measures, measure)}
+    if not measure.passed:
+        changes["module"] = peak.module
+        changes["cause"] = (
+            f"{peak.module} overflows FP16: it reaches {peak.value:.3g}, past {FP16_MAX:.0f}. "
+            "Build again with these images as --data, and it is kept in FP32."
+        )
+    return check.model_copy(update=changes)

@@ -1,0 +1,91 @@
+"""The rows of a benchmark before they are timed: each model on each runtime, and each artifact on its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tfexport.bench.results import Row
+from tfexport.checking import check_against
+from tfexport.contract import Contract
+from tfexport.engines.toolchain import Toolchain
+from tfexport.errors import Unavailable
+from tfexport.files import digest, read_bytes
+from tfexport.manifest import Check, Facts, KernelSummary, read_manifest
+from tfexport.models.torch_runner import TorchRunner
+from tfexport.onnx_file import OnnxFile
+from tfexport.pipeline import Job, make
+from tfexport.runtime import gpus
+from tfexport.runtime.engine_file import find_record
+from tfexport.runtime.loading import open_artifact, open_plan
+from tfexport.runtime.onnx_runner import OnnxRunner
+from tfexport.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class Contender:
+    row: Row
+    has_transformer: bool
+    open: Callable[[], Runner]  # raises Unavailable if it cannot run here
+    parity: Callable[[Runner], Check | None]
+
+
+def from_model(name: str, job: Job, toolchain: Toolchain | Unavailable, device: gpus.Device) -> list[Contender]:
+    product = make(job, toolchain if isinstance(toolchain, Toolchain) else None)
+    model, onnx, engine = product.model, product.onnx, product.record.engine
+    made = [product.record.onnx.check, *([engine.check] if engine and engine.check else [])]
+
+    def parity(runner: Runner) -> Check:
+        earlier = next((check for check in made if check.executed == runner.backend), None)
+        return earlier or check_against(model, runner, None, job.dataset, job.progress).check
+
+    def open_engine() -> Runner:
+        if isinstance(toolchain, Unavailable):
+            raise toolchain
+        assert engine and product.plan
+        if engine.not_executed:
+            raise Unavailable(f"built but not executed: {engine.not_executed}.", "")
+        return open_plan(product.plan, name, onnx.contract, engine, device)
+
+    contender = partial(_contender, name, onnx.contract, onnx.facts, parity)
+    return [
+        contender("PyTorch", lambda: TorchRunner.deployed(model, onnx.contract, gpus.choose(device))),
+        contender("ONNX Runtime", lambda: OnnxRunner(onnx.data, name, device)),
+        contender("TensorRT", open_engine, engine.kernels if engine else None),
+    ]
+
+
+def from_artifact(name: str, path: Path, device: gpus.Device) -> Contender:
+    """Its parity is the one that its build recorded: the model is not at hand."""
+    opener = partial(open_artifact, path, device)
+    if path.suffix.lower() == ".engine":
+        record, engine = find_record(path, read_bytes(path))
+        facts = record.onnx.facts
+        return _contender(name, record.contract, facts, lambda _: engine.check, "TensorRT", opener, engine.kernels)
+    onnx = OnnxFile.read(path)
+    records = read_manifest(path).records if path.with_suffix(".json").exists() else []
+    check = next((it.onnx.check for it in records if it.onnx.sha256 == digest(onnx.data)), None)
+    return _contender(name, onnx.contract, onnx.facts, lambda _: check, "ONNX Runtime", opener)
+
+
+def _contender(
+    name: str,
+    contract: Contract,
+    facts: Facts,
+    parity: Callable[[Runner], Check | None],
+    runtime: str,
+    opener: Callable[[], Runner],
+    kernels: KernelSummary | None = None,
+) -> Contender:
+    row = Row(
+        model=name,
+        trained=contract.trained,
+        size=str(contract.size),
+        batch=contract.batch,
+        precision=contract.precision,
+        runtime=runtime,
+        parameters=facts.parameters,
+        flops=2 * facts.multiply_adds,
+        kernels=kernels,
+    )
+    return Contender(row, facts.transformer_blocks > 0, opener, parity)

@@ -1,0 +1,36 @@
+"""Why a check failed, in the terms of the PyTorch model."""
+
+from collections.abc import Mapping
+
+from tfexport.contract import Contract
+from tfexport.export.divergence import first_divergent
+from tfexport.export.graph import Array
+from tfexport.export.mistakes import recognise
+from tfexport.images import Image
+from tfexport.manifest import Check
+from tfexport.models.model import Model
+
+
+def diagnose(
+    check: Check, model: Model, contract: Contract, image: Image, output: Array, errors: Mapping[str, float]
+) -> Check:
+    """`output` is the artifact's for `image`; `errors` are its graph's for each module, if the graph is at hand."""
+    if "signal" in [measure.name for measure in check.failures] and not check["non-finite values"]:
+        cause = (
+            "PyTorch's own outputs hardly vary, so matching them proves nothing. "
+            "Use a trained checkpoint, and images that are not blank."
+        )
+        return check.model_copy(update={"cause": cause})
+    module = first_divergent(errors, contract.precision)
+    sentences = [recognise(model, contract, image, output)]
+    if module:
+        sentences.append(f"The first module to diverge is {module}, by {errors[module]:.1%}.")
+    elif errors:
+        module = f"model.{model.head.i}"
+        sentences.append(
+            f"Every module of the ONNX graph matches up to the decoding in {module}."
+            if sentences[0]
+            else f"Every module of the ONNX graph matches in FP32, so the fault is in the decoding in {module} "
+            "or in the backend's arithmetic: try --fp32."
+        )
+    return check.model_copy(update={"cause": " ".join(filter(None, sentences)) or None, "module": module})

@@ -1,0 +1,80 @@
+"""Each module's output in the graph, against the same module's in PyTorch."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from tfexport.contract import INPUT_NAME
+from tfexport.export.graph import Array, Builder, shape
+from tfexport.export.ranges import FLOATS, widened
+from tfexport.images import Image
+from tfexport.models.layouts import to_network_input
+from tfexport.models.model import Model
+from tfexport.options import Precision
+from tfexport.runtime.onnx_runner import open_session
+
+# Rounding alone stays under the first figure or creeps past it; it never jumps, nor reaches the second.
+_THRESHOLDS: dict[Precision, tuple[float, float]] = {"fp32": (1e-4, 1e-3), "fp16": (5e-3, 5e-2)}
+_JUMP = 4
+
+
+def module_errors(graph: ir.Model, model: Model, pixels: Image, slot: int) -> dict[str, float]:
+    """Relative RMS error on one image of a batch, in the order that the modules finish."""
+    modules = dict(model.network.named_modules())
+    tapped = _tapped(graph, modules, pixels, slot)
+    errors: dict[str, float] = {}
+    with contextlib.ExitStack() as hooks, torch.no_grad():
+        for name, found in tapped.items():
+
+            def record(_: Any, __: Any, output: Any, name: str = name, found: Array = found) -> None:
+                if isinstance(output, torch.Tensor) and (error := _error(output.numpy(), found)) is not None:
+                    errors[name] = error
+
+            hooks.enter_context(modules[name].register_forward_hook(record))
+        model.network(to_network_input(torch.from_numpy(pixels[slot : slot + 1])))
+    return errors
+
+
+def first_divergent(errors: Mapping[str, float], precision: Precision) -> str | None:
+    suspicious, certain = _THRESHOLDS[precision]
+    highest = 0.0
+    for name, error in errors.items():
+        if error > certain or error > max(suspicious, _JUMP * highest):
+            return name
+        highest = max(highest, error)
+    return None
+
+
+def _tapped(graph: ir.Model, modules: Mapping[str, Any], pixels: Image, slot: int) -> dict[str, Array]:
+    copy = widened(graph)
+    names = []
+    for node in list(copy.graph):
+        for value in node.outputs:
+            if value.name in modules and value.dtype in FLOATS and value.shape and shape(value)[0] == len(pixels):
+                names.append(str(value.name))
+                copy.graph.outputs.append(Builder(node).slice(value, 0, slot, slot + 1))
+    copy.graph.sort()
+    session = open_session(ir.to_proto(copy).SerializeToString(), as_written=True)
+    return dict(zip(names, session.run(None, {INPUT_NAME: pixels})[1:], strict=True))
+
+
+def _error(expected: Array, found: Array) -> float | None:
+    """None if the two are not comparable. The graph may hold a feature map with its channels last."""
+    layouts = [expected] if expected.shape == found.shape else []
+    if expected.ndim == 4 and expected.size == found.size:
+        layouts += [it for it in (expected, np.moveaxis(expected, 1, -1)) if it.shape[-1] == found.shape[-1]]
+    if not layouts:
+        return None
+    if not np.isfinite(found).all():
+        return math.inf
+    distance = min(_length(it.reshape(found.shape) - found) for it in layouts)
+    return distance / max(_length(expected), 1e-20)
+
+
+def _length(array: Array) -> float:
+    return math.sqrt(np.square(array, dtype=np.float64).sum())

@@ -1,0 +1,59 @@
+"""What `build` and `export` say about their artifact."""
+
+from collections.abc import Iterator
+
+from tfexport.contract import Contract
+from tfexport.manifest import Check, EngineRecord
+from tfexport.reports.page import UNTRAINED, Page
+from tfexport.runtime import tensorrt
+from tfexport.store import Artifact
+
+_ALWAYS = ("box error", "logit error")
+_WITH_BOXES = ("reference boxes", "missed boxes", "extra boxes", "agreement", "mAP")
+
+
+def build_page(artifact: Artifact) -> Page:
+    files = {name: getattr(artifact, name) for name in ("onnx", "engine", "manifest", "stale_engine")}
+    record = artifact.record
+    document = {"ok": True, "files": files, **record.model_dump()}
+    return Page(describe_model(record.source.name, record.contract), list(_lines(artifact)), [], document)
+
+
+def describe_model(name: str, contract: Contract) -> str:
+    classes = f"{len(contract.names)} class{'es' * (len(contract.names) != 1)}"
+    return f"{name}: {contract.size}, batch {contract.batch}, {contract.precision.upper()}, {classes}"
+
+
+def _lines(artifact: Artifact) -> Iterator[str]:
+    onnx, engine = artifact.record.onnx, artifact.record.engine
+    if not artifact.record.contract.trained:
+        yield f"  {UNTRAINED}"
+    yield f"\nONNX      {artifact.onnx}"
+    yield from (f"  {line}" for line in (*_check(onnx.check), *onnx.check.notes))
+    if onnx.facts.kept_fp32:
+        yield f"  Kept in FP32, for numbers near or past FP16's range: {', '.join(onnx.facts.kept_fp32)}"
+    if engine:
+        yield f"\nEngine    {artifact.engine}"
+        yield from (f"  {line}" for line in _engine(engine))
+    if artifact.stale_engine:
+        yield f"\n{artifact.stale_engine} is still from an earlier graph: `tfexport build` renews it."
+    yield f"\nManifest  {artifact.manifest}"
+
+
+def _engine(engine: EngineRecord) -> Iterator[str]:
+    yield from _check(engine.check) if engine.check else [f"Built but NOT executed: {engine.not_executed}."]
+    yield f"GPUs: {tensorrt.describe_target(engine.target)}"
+    only = "; trtexec, Triton, DeepStream and Ultralytics cannot load it" if engine.flavour == "rtx" else ""
+    yield f"Runtime: {tensorrt.TITLES[engine.flavour]} {engine.version}{only}"
+    if kernels := engine.kernels:
+        text = f"Builder's listing: {kernels.count} kernels, {kernels.traffic_bytes / 1e6:.0f} MB of traffic"
+        unfused = [attention.module for attention in engine.attentions if not attention.fused]
+        if total := len(engine.attentions):
+            text += f", {total - len(unfused)} of {total} attentions fused"
+        yield text + (f" (not {', '.join(unfused)})" if unfused else "")
+
+
+def _check(check: Check) -> Iterator[str]:
+    yield f"Matches PyTorch on {check.images} image{'s' * (check.images != 1)}. Executed by {check.executed}."
+    shown = _ALWAYS + _WITH_BOXES * bool(check["reference boxes"])
+    yield ", ".join(f"{measure.name} {measure.reading}" for measure in check.measures if measure.name in shown)
