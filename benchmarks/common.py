@@ -1,12 +1,16 @@
 """What the benchmark scripts share."""
 
 import argparse
+import contextlib
+import functools
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 from tfexport.machine import describe_cpu
 from tfexport.runtime import gpus
@@ -62,8 +66,8 @@ class Targets:
     def share(self, name, peer, ours, unit, target):
         self.row(
             name,
-            f"{peer:.4g} {unit}",
-            f"{ours:.4g} {unit}",
+            f"{peer:.4g} {unit}".strip(),
+            f"{ours:.4g} {unit}".strip(),
             f"{ours / peer:.2f}x",
             f"<= {target}x",
             ours / peer <= target,
@@ -78,3 +82,31 @@ class Targets:
 
     def finish(self):
         sys.exit(self.missed)
+
+
+def engine_milliseconds(graphs, rounds=30, burst=20):
+    """Each ONNX graph's engine alone on the GPU, in any layout: one CUDA graph between two events, in turns."""
+    from tfexport.engines.builder import build_engine
+    from tfexport.engines.toolchain import choose_toolchain
+    from tfexport.runtime import cuda
+
+    toolchain = choose_toolchain()
+    trt, plans = toolchain.library.trt, [build_engine(graph, toolchain).plan for graph in graphs]
+    with cuda.using(toolchain.gpu.index), contextlib.closing(cuda.Stream()) as stream:
+        runtime, launches, alive = trt.Runtime(toolchain.library.logger), [], []
+        for plan in plans:
+            engine = runtime.deserialize_cuda_engine(plan)
+            execution = engine.create_execution_context()
+            alive.append((execution, engine))
+            for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+                pixels = np.random.default_rng(0).random(tuple(engine.get_tensor_shape(name)), np.float32)
+                array = (pixels * 255).astype(np.uint8) if engine.get_tensor_dtype(name) == trt.uint8 else pixels
+                execution.set_tensor_address(name, address := stream.allocate(array.nbytes))
+                stream.upload(address, array)
+                stream.synchronize()
+            enqueue = functools.partial(execution.execute_async_v3, int(stream))
+            assert enqueue()
+            stream.synchronize()
+            launches.append(stream.capture(enqueue) or enqueue)
+        times = [[[stream.time(launch) for _ in range(burst)] for launch in launches] for _ in range(rounds)]
+    return np.median(times[rounds // 5 :], axis=(0, 2))

@@ -4,9 +4,9 @@ import copy
 
 import torch
 
-from tfexport.manifest import Source
-from tfexport.models.model import Model
+from tfexport.models.model import load_model
 from tfexport.models.untrained import untrained_network
+from tfexport.sources import ModelSource
 
 TINY = {
     "nc": 3,
@@ -47,5 +47,5 @@ def save(network, path, **extra):
     return path
 
 
-def as_model(network):
-    return Model(network, Source(name="test", sha256=None, origin=""), trained=True)
+def load(model, *imports):
+    return load_model(ModelSource.parse(model), imports).network

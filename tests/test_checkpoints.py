@@ -13,16 +13,11 @@ from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils import IterableSimpleNamespace
 
 from tests import networks
+from tests.networks import load
 from tfexport import BadInput
-from tfexport.models.model import load_model
 from tfexport.models.transformer import TransformerBlock
-from tfexport.sources import ModelSource
 
 IMAGE = torch.rand(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-
-
-def load(path, *imports):
-    return load_model(ModelSource.parse(path), imports).network
 
 
 def assert_same(loaded, network):

@@ -43,6 +43,7 @@ def benchmark(
     sizes: Sequence[SizeLike] = (640,),
     batches: Sequence[int] = (1,),
     precisions: Sequence[Precision] = ("fp16",),
+    optimize: bool = True,
     data: StrPath | None = None,
     imports: Sequence[str] = (),
     device: gpus.Device = None,
@@ -53,7 +54,9 @@ def benchmark(
 ) -> Benchmark:
     """Models are built at every setting; artifacts have their own. Each setting is timed for `seconds`."""
     settings = list(
-        dict.fromkeys(GraphOptions(*it) for it in itertools.product(map(Size.parse, sizes), batches, precisions))
+        dict.fromkeys(
+            GraphOptions(*it, optimize) for it in itertools.product(map(Size.parse, sizes), batches, precisions)
+        )
     )
     paths = list(dict.fromkeys(Path(subject).expanduser() for subject in subjects))
     sources = {path: ModelSource.parse(path) for path in paths if not is_artifact(path)}

@@ -50,11 +50,12 @@ def inspect(
     imgsz: SizeLike = 640,
     batch: int = 1,
     precision: Precision = "fp16",
+    optimize: bool = True,
     imports: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Inspection:
     """The size, batch and precision apply to a model; an artifact has its own."""
-    options = GraphOptions(Size.parse(imgsz), batch, precision)
+    options = GraphOptions(Size.parse(imgsz), batch, precision, optimize)
     try:
         toolchain = choose_toolchain()
         builds = f"engines with {toolchain.library.title}, for {tensorrt.describe_target(toolchain.target)}"
@@ -79,7 +80,9 @@ def _subject(
         if path.suffix.lower() == ".onnx":
             onnx = OnnxFile.read(path)
         else:
-            onnx = load_and_export(Job(ModelSource.parse(path), options, load_dataset(None), imports, progress))[1]
+            onnx = load_and_export(
+                Job(ModelSource.parse(path), options, load_dataset(None), imports, progress), toolchain
+            )[1]
         contract, facts = onnx.contract, onnx.facts
         engine = build_plan(onnx, toolchain, progress)[1] if toolchain else None
         status = "Built here to read the listing; not executed or kept." if engine else "No builder, so no listing."

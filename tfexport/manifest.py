@@ -95,6 +95,7 @@ class Facts(Stored):
     transformer_blocks: int
     head: Head
     attentions: tuple[Attention, ...]
+    rewrites: dict[str, int]  # how many places each changed
     kept_fp32: tuple[str, ...]  # modules whose numbers do not fit FP16
 
 

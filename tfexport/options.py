@@ -58,6 +58,8 @@ class GraphOptions:
     size: Size
     batch: int = 1
     precision: Precision = "fp16"
+    optimize: bool = True
+    skipped_rewrites: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_choice("precision", self.precision, get_args(Precision))
@@ -72,7 +74,7 @@ class GraphOptions:
     def tag(self) -> str:
         """These options' part of an artifact's name."""
         batch = f"-b{self.batch}" if self.batch > 1 else ""
-        return f"{self.size}{batch}-{self.precision}"
+        return f"{self.size}{batch}-{self.precision}" + "-unoptimized" * (not self.optimize)
 
 
 def require_choice(option: str, value: str, choices: Sequence[str]) -> None:

@@ -3,12 +3,13 @@
 import contextlib
 import gc
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfexport import __version__
-from tfexport.bench.feed import batches
+from tfexport.bench.feed import pixels_of
 from tfexport.datasets import Dataset, load_dataset
 from tfexport.engines import kernels
 from tfexport.engines.builder import build_engine
@@ -53,6 +54,7 @@ def build(
     imgsz: SizeLike = 640,
     batch: int = 1,
     precision: Precision = "fp16",
+    optimize: bool = True,
     out: StrPath = "artifacts",
     data: StrPath | None = None,
     imports: Sequence[str] = (),
@@ -63,7 +65,7 @@ def build(
     progress: Progress = silent,
 ) -> Artifact:
     """Write a checked ONNX file, its TensorRT engine and their manifest. A failure changes no earlier file."""
-    options = GraphOptions(Size.parse(imgsz), batch, precision)
+    options = GraphOptions(Size.parse(imgsz), batch, precision, optimize)
     job = Job(ModelSource.parse(model), options, load_dataset(data), imports, progress)
     return _write(job, choose_toolchain(builder, target, device), Path(out), force)
 
@@ -74,6 +76,7 @@ def export_onnx(
     imgsz: SizeLike = 640,
     batch: int = 1,
     precision: Precision = "fp16",
+    optimize: bool = True,
     out: StrPath = "artifacts",
     data: StrPath | None = None,
     imports: Sequence[str] = (),
@@ -81,7 +84,7 @@ def export_onnx(
     progress: Progress = silent,
 ) -> Artifact:
     """As `build`, but stop after the checked ONNX file. It needs no TensorRT."""
-    options = GraphOptions(Size.parse(imgsz), batch, precision)
+    options = GraphOptions(Size.parse(imgsz), batch, precision, optimize)
     job = Job(ModelSource.parse(model), options, load_dataset(data), imports, progress)
     return _write(job, None, Path(out), force)
 
@@ -95,7 +98,7 @@ def _write(job: Job, toolchain: Toolchain | None, out: Path, force: bool) -> Art
 
 def make(job: Job, toolchain: Toolchain | None) -> Product:
     """Everything that a build makes, in memory."""
-    model, onnx = load_and_export(job)
+    model, onnx = load_and_export(job, toolchain)
     with OnnxRunner(onnx.data, "the exported graph", "cpu") as runner:
         checked = OnnxRecord(sha256=digest(onnx.data), facts=onnx.facts, check=_check(job, model, onnx, runner))
     plan = engine = None
@@ -106,17 +109,17 @@ def make(job: Job, toolchain: Toolchain | None) -> Product:
     return Product(model, onnx, plan, record)
 
 
-def load_and_export(job: Job) -> tuple["Model", OnnxFile]:
+def load_and_export(job: Job, toolchain: Toolchain | None) -> tuple["Model", OnnxFile]:
+    options = job.options
+    if toolchain and toolchain.library.flavour == "tensorrt":  # that rewrite works round TensorRT-RTX alone
+        options = replace(options, skipped_rewrites=(*options.skipped_rewrites, "keep_convolutions"))
     with collector_paused():
         job.progress(f"Loading {job.source.name}")
         from tfexport.export.exporter import export  # PyTorch loads only now, after every cheap check
         from tfexport.models.model import load_model
 
         model = load_model(job.source, job.imports)
-        contract = model.contract(job.options)
-        return model, export(
-            model, contract, (it.pixels for it in batches(job.dataset.samples, contract)), job.progress
-        )
+        return model, export(model, options, partial(pixels_of, job.dataset.samples), job.progress)
 
 
 def build_plan(onnx: OnnxFile, toolchain: Toolchain, progress: Progress) -> tuple[bytes, EngineRecord]:

@@ -39,3 +39,7 @@ def batches(samples: Sequence[Sample], contract: Contract) -> Iterator[Batch]:
         for slot in range(len(entries), contract.batch):
             pixels[slot] = pixels[slot % len(entries)]
         yield Batch(pixels, entries)
+
+
+def pixels_of(samples: Sequence[Sample], contract: Contract) -> Iterator[Image]:
+    return (batch.pixels for batch in batches(samples, contract))

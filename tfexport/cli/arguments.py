@@ -14,6 +14,7 @@ ImageSize = Annotated[str, Option("--imgsz", help="640, or 384x640 with the heig
 Batch = Annotated[int, Option("--batch", help="Images in each run of the network.")]
 Fp16 = Annotated[bool, Option("--fp16", help="Half precision (the default).")]
 Fp32 = Annotated[bool, Option("--fp32", help="Full precision.")]
+Optimize = Annotated[bool, Option("--optimize/--no-optimize", help="Apply the exact graph rewrites.")]
 Out = Annotated[Path, Option("--out", help="The folder to write to.")]
 Data = Annotated[Path | None, Option("--data", help="Images to check on: a folder, a data.yaml or a COCO JSON file.")]
 Imports = Annotated[

@@ -14,6 +14,7 @@ def inspect(
     batch: shared.Batch = 1,
     fp16: shared.Fp16 = False,
     fp32: shared.Fp32 = False,
+    optimize: shared.Optimize = True,
     imports: shared.Imports = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -27,6 +28,7 @@ def inspect(
             imgsz=imgsz,
             batch=batch,
             precision=shared.precision(fp16, fp32),
+            optimize=optimize,
             imports=imports or (),
             progress=progress,
         )

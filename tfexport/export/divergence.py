@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 
 from tfexport.contract import INPUT_NAME
 from tfexport.export.graph import Array, Builder, shape
+from tfexport.export.naming import parse_tap
 from tfexport.export.ranges import FLOATS, widened
 from tfexport.images import Image
 from tfexport.models.layouts import to_network_input
@@ -27,16 +29,21 @@ def module_errors(graph: ir.Model, model: Model, pixels: Image, slot: int) -> di
     """Relative RMS error on one image of a batch, in the order that the modules finish."""
     modules = dict(model.network.named_modules())
     tapped = _tapped(graph, modules, pixels, slot)
-    errors: dict[str, float] = {}
+    by_tap: dict[str, float | None] = {}
+
+    def record(tap: str, found: Array, _module: Any, _inputs: Any, output: Any) -> None:
+        if isinstance(output, torch.Tensor) and output.ndim > 1:
+            by_tap[tap] = _error(output[:, parse_tap(tap)[1]].numpy(), found)  # a module's last call is the tapped one
+
     with contextlib.ExitStack() as hooks, torch.no_grad():
-        for name, found in tapped.items():
-
-            def record(_: Any, __: Any, output: Any, name: str = name, found: Array = found) -> None:
-                if isinstance(output, torch.Tensor) and (error := _error(output.numpy(), found)) is not None:
-                    errors[name] = error
-
-            hooks.enter_context(modules[name].register_forward_hook(record))
+        for tap, found in tapped.items():
+            hooks.enter_context(modules[parse_tap(tap)[0]].register_forward_hook(partial(record, tap, found)))
         model.network(to_network_input(torch.from_numpy(pixels[slot : slot + 1])))
+    errors: dict[str, float] = {}
+    for tap, error in by_tap.items():
+        if error is not None:
+            name = parse_tap(tap)[0]
+            errors[name] = max(error, errors.get(name, 0))
     return errors
 
 
@@ -55,7 +62,12 @@ def _tapped(graph: ir.Model, modules: Mapping[str, Any], pixels: Image, slot: in
     names = []
     for node in list(copy.graph):
         for value in node.outputs:
-            if value.name in modules and value.dtype in FLOATS and value.shape and shape(value)[0] == len(pixels):
+            if (
+                parse_tap(str(value.name))[0] in modules
+                and value.dtype in FLOATS
+                and value.shape
+                and shape(value)[0] == len(pixels)
+            ):
                 names.append(str(value.name))
                 copy.graph.outputs.append(Builder(node).slice(value, 0, slot, slot + 1))
     copy.graph.sort()

@@ -1,13 +1,13 @@
 """The order of the export steps."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import onnx
 import onnx_ir as ir
 
 from tfexport import __version__
 from tfexport.contract import METADATA_KEY, Contract
-from tfexport.export import attention, decoding, precision
+from tfexport.export import attention, decoding, precision, rewrites
 from tfexport.export.arithmetic import multiply_adds
 from tfexport.export.graph import tidy
 from tfexport.export.naming import module_of, name_all
@@ -17,32 +17,38 @@ from tfexport.images import Image
 from tfexport.manifest import FACTS_KEY, Facts
 from tfexport.models.model import Model
 from tfexport.onnx_file import OnnxFile
+from tfexport.options import GraphOptions
 from tfexport.progress import Progress
 
 
-def export(model: Model, contract: Contract, batches: Iterable[Image], progress: Progress) -> OnnxFile:
-    """`batches` are real inputs, which show where FP16's range is too small."""
+def export(
+    model: Model, options: GraphOptions, batches: Callable[[Contract], Iterable[Image]], progress: Progress
+) -> OnnxFile:
+    """`batches` gives real inputs, which show where FP16's range is too small."""
+    contract = model.contract(options)
     progress("Tracing the network")
     graph = trace(model, contract)
     attention.simplify_masks(graph)
     attentions = tuple(map(attention.describe, attention.find_attentions(graph)))
-    work = multiply_adds(graph) // contract.batch
+    work = multiply_adds(graph)
     attention.make_fusable(graph)
     tidy(graph)
+    changed = rewrites.optimize(graph, work, options.skipped_rewrites) if options.optimize else {}
     kept = []
     if contract.precision == "fp16":
         progress("Measuring ranges for FP16")
         name_all(graph)
-        kept = precision.out_of_range(graph, RangeProbe(graph).observe(batches))
+        kept = precision.out_of_range(graph, RangeProbe(graph).observe(batches(contract)))
         precision.to_fp16(graph, kept)
     decoding.spell_out_sigmoids(graph)
     facts = Facts(
         source_sha256=model.source.sha256,
         parameters=sum(parameter.numel() for parameter in model.network.parameters()),
-        multiply_adds=work,
+        multiply_adds=work // contract.batch,
         transformer_blocks=len(model.transformer_blocks),
         head=model.describe_head(),
         attentions=attentions,
+        rewrites=changed,
         kept_fp32=tuple(dict.fromkeys(filter(None, map(module_of, kept)))),
     )
     return OnnxFile(_serialize(graph, contract, facts), contract, facts)

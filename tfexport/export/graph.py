@@ -14,6 +14,8 @@ from onnx_ir.passes import common
 
 MODULE = "module"
 TAP = "tap"
+CHANNELS_LAST = (0, 2, 3, 1)
+CHANNELS_FIRST = (0, 3, 1, 2)
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
@@ -92,10 +94,16 @@ class Builder:
         output.dtype = dtype or given[0].dtype  # type: ignore[assignment]
         return output
 
+    def like(self, node: ir.Node, operands: Sequence[ir.Value | None], result: Shape | None = None) -> ir.Value:
+        """The same operator and attributes on other operands."""
+        return self.op(node.op_type, operands, result, **dict[str, Any](node.attributes))
+
     def cast(self, x: ir.Value, dtype: ir.DataType) -> ir.Value:
         return self.op("Cast", [x], dtype=dtype, to=int(dtype))
 
     def reshape(self, x: ir.Value, result: Shape) -> ir.Value:
+        if earlier := producer(x, "Reshape"):
+            x = inputs(earlier)[0]
         return x if shape(x) == result else self.op("Reshape", [x, self.constant(result, np.int64)], result)
 
     def transpose(self, x: ir.Value, order: Sequence[int]) -> ir.Value:

@@ -52,7 +52,7 @@ class NativeDetect(nn.Module):
 
 def by_anchor(levels: list[Tensor]) -> Tensor:
     """[B, anchors, channels] over all levels."""
-    return torch.cat([level.flatten(2).mT for level in levels], dim=1)
+    return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in levels], dim=1)
 
 
 class NativeNetwork(nn.Module):

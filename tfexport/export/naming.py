@@ -3,6 +3,8 @@
 A node is `<module>/<operator>_<number>`. A tensor that equals a module's output is named after the module.
 """
 
+import re
+
 import onnx_ir as ir
 
 from tfexport.contract import INPUT_NAME, OUTPUT_NAME
@@ -16,7 +18,7 @@ def name_all(model: ir.Model) -> None:
     named: set[ir.Value] = set()
     taps = {INPUT_NAME, OUTPUT_NAME}
     for number, node in enumerate(graph):
-        node.name = f"{node.meta[MODULE]}/{node.op_type}_{number}"
+        node.name = f"{module_of(node)}/{node.op_type}_{number}"
         for index, value in enumerate(node.outputs):
             tap = value.meta.get(TAP)
             value.name = f"{node.name}:{index}" if tap is None or tap in taps else tap
@@ -28,6 +30,18 @@ def name_all(model: ir.Model) -> None:
     for value in constants:
         graph.register_initializer(value)
     graph.outputs[0].name = OUTPUT_NAME
+
+
+def partial_tap(tap: str, channels: slice) -> str:
+    """The name of a tensor that equals some channels of a module's output."""
+    module, known = parse_tap(tap)
+    offset = known.start or 0
+    return f"{module}[{offset + channels.start}:{offset + channels.stop}]"
+
+
+def parse_tap(name: str) -> tuple[str, slice]:
+    match = re.fullmatch(r"(.*)\[(\d+):(\d+)\]", name)
+    return (match[1], slice(int(match[2]), int(match[3]))) if match else (name, slice(None))
 
 
 def module_of(node: ir.Node) -> str:

@@ -12,6 +12,7 @@ from tfexport.export.ranges import FP16_MAX, SELECTING, constant_peak
 HALF, FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
 SAFE_PEAK = FP16_MAX / 8  # other images reach higher than those that were measured
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
+_MOVING = SELECTING - {"ReduceMax"}  # a maximum is compared with its inputs, so both come from one FP32 tensor
 _SQUARING = frozenset(["InstanceNormalization", "LayerNormalization", "ReduceL2", "ReduceSumSquare"])
 _ALWAYS_FULL_INPUTS = {"Resize": (1, 2)}  # by ONNX's definition
 
@@ -38,7 +39,7 @@ def to_fp16(model: ir.Model, keep_fp32: list[ir.Node]) -> None:
             for index, value in enumerate(node.inputs)
             if value and value.dtype in (HALF, FULL) and index not in _ALWAYS_FULL_INPUTS.get(node.op_type, ())
         }
-        exact = node.op_type in SELECTING | {"ArgMax"} and all(it.dtype == HALF for it in operands.values())
+        exact = node.op_type in _MOVING and all(it.dtype == HALF for it in operands.values())
         rounds_badly = node in kept or node.op_type in _SQUARING or (node in decoding and not exact)
         dtype = FULL if rounds_badly or node.outputs[0].is_graph_output() else HALF
         for index, value in operands.items():

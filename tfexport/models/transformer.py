@@ -33,13 +33,12 @@ class TransformerLayer(nn.Module):
 
     def _attend(self, x: Tensor) -> Tensor:
         batch, _, height, width = x.shape
-        query, key, value = (
-            part.reshape(batch, self.num_heads, self.head_dim, height * width)
-            for part in self.conv_qkv(x).chunk(3, dim=1)
-        )
-        weights = self.dropout(((query * self.scale).mT @ key).softmax(dim=-1))
-        attended: Tensor = weights @ value.mT
-        return attended.mT.reshape(batch, self.attn_dim, height, width)
+        # Channels last from here on: TensorRT then gathers all three with one kernel.
+        tokens = self.conv_qkv(x).permute(0, 2, 3, 1).reshape(batch, height * width, 3, self.num_heads, self.head_dim)
+        query, key, value = tokens.permute(2, 0, 3, 1, 4)
+        weights = self.dropout(((query * self.scale) @ key.transpose(2, 3)).softmax(dim=-1))
+        attended: Tensor = weights @ value
+        return attended.transpose(1, 2).reshape(batch, height, width, self.attn_dim).permute(0, 3, 1, 2)
 
 
 class TransformerBlock(TransformerLayer):

@@ -29,6 +29,8 @@ def _summary(subject: Subject) -> Iterator[str]:
     yield f"{facts.parameters:,} parameters, {2 * facts.multiply_adds / 1e9:.1f} GFLOPs for each image"
     yield f"Input: uint8 {list(contract.input_shape)}, letterboxed" + ", BGR" * (contract.channels == 3)
     yield f"Output: FP32 {list(contract.output_shape)}, x1 y1 x2 y2 score class"
+    if facts.rewrites:
+        yield f"Rewrites: {', '.join(f'{name} ({count})' for name, count in facts.rewrites.items())}"
     if facts.kept_fp32:
         yield f"Kept in FP32: {', '.join(facts.kept_fp32)}"
 

@@ -1,0 +1,93 @@
+"""Engines beside Ultralytics + ModelOpt's from the same weights, through the same builder.
+
+Kernels and traffic come from TensorRT-RTX's listing for sm89. With a GPU, both engines are timed as well.
+"""
+
+import copy
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from common import Targets, engine_milliseconds, measure, parser, scratch
+
+import tfexport
+from tfexport.engines import kernels
+from tfexport.engines.builder import build_engine
+from tfexport.engines.toolchain import choose_toolchain
+from tfexport.export.arithmetic import multiply_adds
+from tfexport.models.model import load_model
+from tfexport.options import Size
+from tfexport.runtime import gpus
+from tfexport.runtime.onnx_runner import open_session
+from tfexport.sources import ModelSource
+
+OTHERS = ["yolov8n.yaml", "yolov8s.yaml", "yolo11s", "yolo11m", "yolo11n@384x640", "yolo11n@640@8"]
+
+
+def as_checkpoint(name, folder):
+    """A file that both tools load. Counts do not depend on the weights, so untrained models serve."""
+    import torch
+
+    source = ModelSource.parse(name)
+    path = Path(folder, f"{source.stem}.pt")
+    if source.is_checkpoint:
+        path.write_bytes(source.path.read_bytes())
+    else:
+        torch.save({"model": copy.deepcopy(load_model(source).network), "train_args": {}}, path)
+    return path
+
+
+def cpu_milliseconds(graphs):
+    """Both in turns, each on an input of its own layout."""
+    runs = []
+    for graph in graphs:
+        session = open_session(graph)
+        (tensor,) = session.get_inputs()
+        pixels = np.random.default_rng(0).integers(0, 256, tensor.shape, np.uint8)
+        runs.append((session, {tensor.name: pixels if "uint8" in tensor.type else pixels / np.float32(255)}))
+
+    def once(session, feed):
+        start = time.perf_counter()
+        session.run(None, feed)
+        return (time.perf_counter() - start) * 1e3
+
+    return np.median([[once(*run) for run in runs] for _ in range(60)], axis=0)
+
+
+def compare(targets, case, options, folder):
+    name, size, batch = [*case.split("@"), *["640", "1"][case.count("@") :]]
+    size, checkpoint = Size.parse(size), as_checkpoint(name, folder)
+    label = f"{checkpoint.stem}, {size}, batch {batch}"
+    peer_build = Path(__file__).resolve().with_name("peer_build.py")
+    measure([options.peer.absolute(), peer_build, checkpoint, size.height, size.width, batch], folder)
+    settings = {"imgsz": str(size), "batch": int(batch), "out": Path(folder, "ours")}
+    artifact = tfexport.export_onnx(checkpoint, **settings)
+    graphs = [path.read_bytes() for path in (checkpoint.with_suffix(".fp16.onnx"), artifact.onnx)]
+
+    peer, ours = (kernels.summarize(build_engine(it, choose_toolchain("rtx", "sm89")).kernels) for it in graphs)
+    targets.share(f"{label}: kernels", peer.count, ours.count, "", 0.85)
+    targets.share("... traffic", peer.traffic_bytes / 1e6, ours.traffic_bytes / 1e6, "MB", 0.75)
+    before, after = artifact.record.onnx.facts.multiply_adds * int(batch), multiply_adds(ir.load(artifact.onnx))
+    targets.share("... multiply-adds", before / 1e9, after / 1e9, "G", 1.05)
+    if gpus.present():
+        targets.times_less("... engine alone", *engine_milliseconds(graphs), "ms", 1.3)
+    if ModelSource.parse(name).is_checkpoint:
+        fp32 = checkpoint.with_suffix(".onnx"), tfexport.export_onnx(checkpoint, precision="fp32", **settings).onnx
+        targets.share("... FP32 ONNX on the CPU", *cpu_milliseconds([it.read_bytes() for it in fp32]), "ms", 1)
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("cases", nargs="*", metavar="MODEL[@SIZE[@BATCH]]")
+    arguments.add_argument("--others", action="store_true", help=f"add {', '.join(OTHERS)}")
+    options, targets = arguments.parse_args(), Targets()
+    for case in options.cases + OTHERS * options.others:
+        with scratch() as folder:
+            compare(targets, case, options, folder)
+    if not gpus.present():
+        targets.not_measured("Engine alone", ">= 1.3x less")
+    targets.finish()
+
+
+main()
