@@ -169,4 +169,7 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if enabled:
+            if not gc.get_freeze_count():  # straight to the oldest generation, unless the program froze its own
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()

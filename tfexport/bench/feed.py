@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tfexport.contract import Contract
 from tfexport.datasets import Sample
 from tfexport.images import Image, read_image
+from tfexport.prefetch import ahead
 from tfexport.runtime.letterbox import Canvas, Placement
 
 
@@ -31,14 +33,19 @@ def read_frame(sample: Sample, contract: Contract) -> Image:
 
 
 def batches(samples: Sequence[Sample], contract: Contract) -> Iterator[Batch]:
-    for start in range(0, len(samples), contract.batch):
-        pixels, entries = np.empty(contract.input_shape, np.uint8), []
-        for slot, sample in enumerate(samples[start : start + contract.batch]):
-            image = read_frame(sample, contract)
-            entries.append(Entry(sample, (image.shape[0], image.shape[1]), Canvas(pixels[slot]).draw(image)))
-        for slot in range(len(entries), contract.batch):
-            pixels[slot] = pixels[slot % len(entries)]
-        yield Batch(pixels, entries)
+    """The next batch is decoded while the caller works on this one."""
+    groups = (samples[start : start + contract.batch] for start in range(0, len(samples), contract.batch))
+    return (batch.result() for _, batch in ahead(partial(_batch, contract), groups, workers=1))
+
+
+def _batch(contract: Contract, samples: Sequence[Sample]) -> Batch:
+    pixels, entries = np.empty(contract.input_shape, np.uint8), []
+    for slot, sample in enumerate(samples):
+        image = read_frame(sample, contract)
+        entries.append(Entry(sample, (image.shape[0], image.shape[1]), Canvas(pixels[slot]).draw(image)))
+    for slot in range(len(entries), contract.batch):
+        pixels[slot] = pixels[slot % len(entries)]
+    return Batch(pixels, entries)
 
 
 def pixels_of(samples: Sequence[Sample], contract: Contract) -> Iterator[Image]:

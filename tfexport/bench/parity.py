@@ -10,7 +10,7 @@ import numpy as np
 from tfexport.bench.accuracy import ApMeter, MeanAp, as_truth
 from tfexport.bench.boxes import CONFIDENT, BoxErrors
 from tfexport.bench.feed import Entry, batches
-from tfexport.bench.tensors import Output, TensorErrors
+from tfexport.bench.tensors import Output, TensorErrors, finite
 from tfexport.bench.tolerances import ENOUGH_BOXES, LEAST_SIGNAL, SCORE_RATIO, TOLERANCES, Tolerance
 from tfexport.contract import Contract
 from tfexport.datasets import Dataset, Sample
@@ -86,7 +86,7 @@ class _Tally:
         self.images += 1
         errors = [self.tensors.add(expected, outputs[slot]) for slot in slots]
         worst = slots[int(np.argmax(errors))]
-        pair = [SELECTION(np.nan_to_num(it, posinf=0, neginf=0), entry.placement) for it in (expected, outputs[worst])]
+        pair = [SELECTION(finite(it), entry.placement) for it in (expected, outputs[worst])]
         example = Example(
             self.boxes.add(*pair) + max(errors), entry.sample, pair[0], pair[1], worst, outputs[worst].copy()
         )

@@ -11,6 +11,10 @@ _BEST_ANCHORS = 100
 _LEAST_SPREAD = 0.25  # FP16 alone rounds a logit of -10 by 0.004, however little the logits vary
 
 
+def finite(output: Output) -> Output:
+    return output if np.isfinite(output).all() else np.nan_to_num(output, posinf=0, neginf=0)
+
+
 def logits(output: Output) -> NDArray[np.float64]:
     scores = np.clip(output[:, 4].astype(np.float64), 1e-30, 1 - 1e-4)  # FP32 cannot resolve scores nearer 1
     return np.log(scores / (1 - scores))
@@ -37,8 +41,8 @@ class TensorErrors:
 
     def add(self, reference: Output, candidate: Output) -> float:
         """Count one image, and return its mean logit error."""
-        self.non_finite += int((~np.isfinite(reference)).sum() + (~np.isfinite(candidate)).sum())
-        reference, candidate = (np.nan_to_num(it, posinf=0, neginf=0) for it in (reference, candidate))
+        self.non_finite += sum(it.size - int(np.count_nonzero(np.isfinite(it))) for it in (reference, candidate))
+        reference, candidate = finite(reference), finite(candidate)
         expected = logits(reference)
         logit_error = logits(candidate) - expected
         box_error = np.abs(candidate[:, :4] - reference[:, :4]).max(axis=1)

@@ -2,9 +2,7 @@
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -13,6 +11,7 @@ import numpy as np
 
 from tfexport.errors import BadInput
 from tfexport.images import IMAGE_SUFFIXES, Image, find_files, read_image
+from tfexport.prefetch import ahead
 
 VIDEO_SUFFIXES = frozenset([".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"])
 _COUNTED = (".avi", ".m4v", ".mov", ".mp4")  # these store their frame count; others estimate it
@@ -71,20 +70,15 @@ def _distinct(stems: Iterable[PurePath]) -> Iterator[PurePath]:
 
 def read_frames(inputs: Sequence[Input], grey: bool, unreadable: Callable[[BadInput], None]) -> Iterator[Frame]:
     """Every frame in order. An input that cannot be read is reported, and the rest go on."""
-    with ThreadPoolExecutor(_DECODERS, "tfexport-decode") as decoders:
 
-        def start(item: Input) -> tuple[Input, Future[Image] | None]:
-            return item, None if item.moving else decoders.submit(read_image, Path(str(item.origin)), grey)
+    def decode(item: Input) -> Iterable[Frame]:
+        return _video(item) if item.moving else [Frame(item, read_image(Path(str(item.origin)), grey))]
 
-        upcoming = map(start, inputs)
-        ahead = deque(itertools.islice(upcoming, _DECODERS))
-        while ahead:
-            item, image = ahead.popleft()
-            ahead.extend(itertools.islice(upcoming, 1))
-            try:
-                yield from _video(item) if image is None else [Frame(item, image.result())]
-            except BadInput as error:
-                unreadable(error)
+    for _, frames in ahead(decode, inputs, _DECODERS):
+        try:
+            yield from frames.result()
+        except BadInput as error:
+            unreadable(error)
 
 
 def _video(item: Input) -> Iterator[Frame]:
