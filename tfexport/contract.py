@@ -1,12 +1,12 @@
 """What an artifact takes and returns. It travels inside the ONNX file and in the manifest."""
 
 import json
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from tfexport.errors import BadInput
-from tfexport.options import Precision, Size
+from tfexport.options import Layout, Precision, Size
 
 METADATA_KEY = "tfexport"
 INPUT_NAME = "images"
@@ -20,11 +20,17 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", defer_build=True)
 
 
-class Contract(Stored):
-    """uint8 [batch, height, width, channels] in; FP32 [batch, anchors, 6] out: x1 y1 x2 y2 score class."""
+class Port(NamedTuple):
+    """One input or output of the graph."""
 
+    name: str
+    dtype: Literal["uint8", "int32", "float32"]
+    shape: tuple[int, ...]
+
+
+class Contract(Stored):
     format: int = FORMAT
-    layout: Literal["native"] = "native"
+    layout: Layout = "native"
     batch: PositiveInt
     height: PositiveInt
     width: PositiveInt
@@ -54,6 +60,17 @@ class Contract(Stored):
     @property
     def output_shape(self) -> tuple[int, int, int]:
         return self.batch, self.anchors, 6
+
+    @property
+    def input(self) -> Port:
+        if self.layout == "native":
+            return Port(INPUT_NAME, "uint8", self.input_shape)
+        name = "input" if self.layout == "deepstream" else INPUT_NAME
+        return Port(name, "float32", (self.batch, self.channels, self.height, self.width))
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [Port("output" if self.layout == "deepstream" else OUTPUT_NAME, "float32", self.output_shape)]
 
 
 S = TypeVar("S", bound=Stored)

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from tfexport.errors import BadInput
 
 Precision = Literal["fp16", "fp32"]
+Layout = Literal["native", "ultralytics", "deepstream"]
 Flavour = Literal["tensorrt", "rtx"]
 SizeLike = int | str | Sequence[int]
 

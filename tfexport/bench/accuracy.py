@@ -62,6 +62,11 @@ class ApMeter:
         return [float(score) for score in evaluation.eval["precision"].mean(axis=(0, 1, 2, 4))]
 
 
+def visible(detections: Detections) -> Detections:
+    """A box in the letterbox's border is clipped to nothing, and would not overlap even itself."""
+    return detections[(detections.xyxy[:, 2:] > detections.xyxy[:, :2]).all(axis=1)]
+
+
 def as_truth(detections: Detections) -> Labels:
     xywh = _xywh(detections)
     return Labels(xywh, xywh[:, 2] * xywh[:, 3], np.zeros(len(xywh), np.bool_), detections.class_id)

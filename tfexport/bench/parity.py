@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfexport.bench.accuracy import ApMeter, MeanAp, as_truth
+from tfexport.bench.accuracy import ApMeter, MeanAp, as_truth, visible
 from tfexport.bench.boxes import CONFIDENT, BoxErrors
 from tfexport.bench.feed import Entry, batches
 from tfexport.bench.tensors import Output, TensorErrors, finite
@@ -91,7 +91,7 @@ class _Tally:
             self.boxes.add(*pair) + max(errors), entry.sample, pair[0], pair[1], worst, outputs[worst].copy()
         )
         self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
-        self.agreement.add(as_truth(pair[0].above(CONFIDENT)), pair[1])
+        self.agreement.add(as_truth(visible(pair[0]).above(CONFIDENT)), visible(pair[1]))
         if self._classes is not None and entry.sample.labels:
             labels = entry.sample.labels(*entry.size)
             for meter, detections in zip(self.label_meters, pair, strict=True):

@@ -31,6 +31,6 @@ def diagnose(
             f"Every module of the ONNX graph matches up to the decoding in {module}."
             if sentences[0]
             else f"Every module of the ONNX graph matches in FP32, so the fault is in the decoding in {module} "
-            "or in the backend's arithmetic: try --fp32."
+            f"or in the backend's arithmetic{'' if contract.precision == 'fp32' else ': try --fp32'}."
         )
     return check.model_copy(update={"cause": " ".join(filter(None, sentences)) or None, "module": module})

@@ -71,7 +71,7 @@ class Builder:
         self._graph, self._beside = beside.graph, beside
 
     def constant(self, array: Any, dtype: Any = None) -> ir.Value:
-        tensor = ir.tensor(np.array(array, dtype, order="C", copy=None))
+        tensor = ir.tensor(np.asarray(array, dtype, order="C"))
         self._graph.meta["constants"] = count = self._graph.meta.get("constants", 0) + 1
         value = ir.val(f"constant_{count}", tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self._graph.register_initializer(value)

@@ -1,6 +1,7 @@
 """What a detector finds in one frame."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ class Detections:
     def __len__(self) -> int:
         return len(self.confidence)
 
-    def above(self, confidence: float) -> "Detections":
-        kept = self.confidence >= confidence
+    def __getitem__(self, kept: Any) -> "Detections":
+        """Those chosen by a slice, a mask or a list of positions."""
         return Detections(self.xyxy[kept], self.confidence[kept], self.class_id[kept])
+
+    def above(self, confidence: float) -> "Detections":
+        return self[self.confidence >= confidence]
