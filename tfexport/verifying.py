@@ -86,7 +86,7 @@ def _verify(
     onnx = OnnxFile.beside(path, find_record(path, read_bytes(path))[0]) if is_engine else OnnxFile.read(path)
     outcome = check_against(model, runner, onnx, dataset, progress, min_agreement, trace_modules)
     check = outcome.check
-    if onnx and ours.precision == "fp16":
+    if onnx and ours.precision != "fp32":
         check = check_range(check, onnx, dataset, progress)
     if onnx and check.failures and onnx.facts.source_sha256 != model.source.sha256:
         check = check.model_copy(update={"notes": (*check.notes, "The artifact was built from another file.")})

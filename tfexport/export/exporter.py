@@ -35,7 +35,7 @@ def export(
     tidy(graph)
     changed = rewrites.optimize(graph, work, options.skipped_rewrites) if options.optimize else {}
     kept = []
-    if contract.precision == "fp16":
+    if contract.precision != "fp32":
         progress("Measuring ranges for FP16")
         name_all(graph)
         kept = precision.out_of_range(graph, RangeProbe(graph).observe(batches(contract)))

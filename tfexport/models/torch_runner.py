@@ -39,7 +39,7 @@ class TorchRunner(Runner):
         if gpu:
             if not torch.cuda.is_available():
                 raise Unavailable("this PyTorch build cannot use the GPU.", "Install one that suits the driver.")
-            network.to(f"cuda:{gpu.index}", torch.float16 if contract.precision == "fp16" else torch.float32)
+            network.to(f"cuda:{gpu.index}", torch.float32 if contract.precision == "fp32" else torch.float16)
         return cls(model.source.name, network, contract, gpu)
 
     def network_input(self) -> Tensor:
