@@ -19,22 +19,26 @@ IMAGE_SUFFIXES = frozenset(
 
 
 def read_image(path: Path, grey: bool = False) -> Image:
+    return decode_image(read_bytes(path), str(path), grey)
+
+
+def decode_image(data: bytes, name: str, grey: bool = False) -> Image:
     """Upright 8-bit BGR, or one grey plane."""
-    data = np.frombuffer(read_bytes(path), np.uint8)
+    flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
     try:
-        image = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR))
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         image = None
     if image is None:
         raise BadInput(
-            f"{path} is damaged, too large or not an image that OpenCV reads.", "Save it again as JPEG or PNG."
+            f"{name} is damaged, too large or not an image that OpenCV reads.", "Save it again as JPEG or PNG."
         )
     if image.dtype == np.uint16 and image.max() >= 1 << 14:
         image = (image // 256).astype(np.uint8)
     if image.dtype != np.uint8:
         # 10-, 12- or 14-bit sensor data, or a dark 16-bit picture: scaled as 16-bit, the former is black.
         raise BadInput(
-            f"{path} holds {image.dtype} values up to {image.max()}, so its white level is unknown.",
+            f"{name} holds {image.dtype} values up to {image.max()}, so its white level is unknown.",
             "Convert it to 8 bits in the way that the training images were.",
         )
     return np.asarray(image, np.uint8)

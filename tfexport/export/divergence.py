@@ -22,6 +22,7 @@ from tfexport.runtime.onnx_runner import open_session
 
 # Rounding alone stays under the first figure or creeps past it; it never jumps, nor reaches the second.
 _THRESHOLDS: dict[Precision, tuple[float, float]] = {"fp32": (1e-4, 1e-3), "fp16": (5e-3, 5e-2)}
+_EIGHT_BITS = (0.15, 0.5)
 _JUMP = 4
 
 
@@ -48,7 +49,7 @@ def module_errors(graph: ir.Model, model: Model, pixels: Image, slot: int) -> di
 
 
 def first_divergent(errors: Mapping[str, float], precision: Precision) -> str | None:
-    suspicious, certain = _THRESHOLDS[precision]
+    suspicious, certain = _THRESHOLDS.get(precision, _EIGHT_BITS)
     highest = 0.0
     for name, error in errors.items():
         if error > certain or error > max(suspicious, _JUMP * highest):

@@ -76,18 +76,12 @@ class Outputs:
 
 
 def _describe(frame: Frame, found: Detections, names: Sequence[str]) -> dict[str, Any]:
-    rows = zip(
-        found.xyxy.astype(float).round(2).tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True
-    )
     return {
         "source": str(frame.input.origin),
         "frame": frame.index,
         "height": frame.pixels.shape[0],
         "width": frame.pixels.shape[1],
-        "detections": [
-            {"name": names[class_id], "class_id": class_id, "confidence": round(confidence, 5), "xyxy": xyxy}
-            for xyxy, confidence, class_id in rows
-        ],
+        "detections": found.as_dicts(names),
     }
 
 

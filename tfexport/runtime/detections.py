@@ -1,5 +1,6 @@
 """What a detector finds in one frame."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,3 +25,13 @@ class Detections:
 
     def above(self, confidence: float) -> "Detections":
         return self[self.confidence >= confidence]
+
+    def as_dicts(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        """One mapping for each detection, ready for JSON."""
+        rows = zip(
+            self.xyxy.astype(float).round(2).tolist(), self.confidence.tolist(), self.class_id.tolist(), strict=True
+        )
+        return [
+            {"name": names[class_id], "class_id": class_id, "confidence": round(confidence, 5), "xyxy": xyxy}
+            for xyxy, confidence, class_id in rows
+        ]
