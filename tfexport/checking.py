@@ -44,7 +44,7 @@ def check_against(
     if check.failures or trace_modules:
         progress("Comparing module by module")
         pixels = next(batches([worst.sample], contract)).pixels
-        errors = module_errors(onnx.graph(), model, pixels, worst.slot) if onnx else {}
+        errors = module_errors(onnx.graph(), contract, model, pixels, worst.slot) if onnx else {}
         if check.failures:
             check = diagnose(check, model, contract, pixels[0], worst.output, errors)
     return Outcome(check, comparison.worst, errors)
@@ -58,7 +58,7 @@ def check_range(check: Check, onnx: OnnxFile, dataset: Dataset, progress: Progre
             progress("Measuring FP16 range", index * onnx.contract.batch, len(samples))
             yield batch.pixels
 
-    samples, watch = dataset.samples, OverflowWatch(onnx.graph())
+    samples, watch = dataset.samples, OverflowWatch(onnx.graph(), onnx.contract)
     peak = watch.observe(pixels(samples[:: max(min(_RANGE_SAMPLE, len(samples) // 4), 1)]))
     if SAFE_PEAK / 4 < peak.value <= FP16_MAX:
         peak = watch.observe(pixels(samples))

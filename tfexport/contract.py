@@ -3,15 +3,16 @@
 import json
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from tfexport.errors import BadInput
 from tfexport.options import Layout, Precision, Size
 
 METADATA_KEY = "tfexport"
 INPUT_NAME = "images"
-OUTPUT_NAME = "detections"
 FORMAT = 1
+
+Task = Literal["detect", "segment", "pose", "obb", "classify"]
 
 
 class Stored(BaseModel):
@@ -28,6 +29,37 @@ class Port(NamedTuple):
     shape: tuple[int, ...]
 
 
+class Level(NamedTuple):
+    stride: int
+    rows: int
+    columns: int
+    anchors: slice  # its place among all anchors
+
+
+class Head(Stored):
+    """What the network's last layer predicts. It is read from the model, and everything else follows it."""
+
+    kind: str  # the module's class
+    task: Task = "detect"
+    strides: tuple[PositiveInt, ...]  # one for each level; a classifier has none
+    features: tuple[int, ...] = ()  # each level's input channels
+    anchors_per_cell: PositiveInt = 1
+    channels: tuple[tuple[str, int], ...]  # what the convolutions predict for one anchor, in their order
+    extra: NonNegativeInt = 0  # the columns that follow a candidate's box, score and class
+    nms_free: bool = False
+    keypoints: tuple[PositiveInt, PositiveInt] | None = None  # how many, and the numbers for each
+    mask_stride: PositiveInt | None = None
+
+
+class Suppression(Stored):
+    """The settings of NMS inside the graph."""
+
+    conf: float
+    iou: float
+    max_det: PositiveInt
+    agnostic: bool
+
+
 class Contract(Stored):
     format: int = FORMAT
     layout: Layout = "native"
@@ -36,30 +68,40 @@ class Contract(Stored):
     width: PositiveInt
     channels: PositiveInt
     precision: Precision
-    strides: tuple[PositiveInt, ...] = Field(min_length=1)
+    head: Head
     names: tuple[str, ...] = Field(min_length=1)
     trained: bool
+    frame: tuple[PositiveInt, PositiveInt] | None = None  # the input's size, if the graph does the letterbox
+    nms: Suppression | None = None
 
     @property
     def size(self) -> Size:
         return Size(self.height, self.width)
 
     @property
-    def grids(self) -> list[tuple[int, int]]:
-        """Rows and columns of each level, in the order of the output's anchors."""
-        return [(self.height // stride, self.width // stride) for stride in self.strides]
+    def classifies(self) -> bool:
+        return self.head.task == "classify"
+
+    @property
+    def levels(self) -> list[Level]:
+        """In the order of the output's anchors."""
+        levels, start = [], 0
+        for stride in self.head.strides:
+            rows, columns = self.height // stride, self.width // stride
+            end = start + rows * columns * self.head.anchors_per_cell
+            levels.append(Level(stride, rows, columns, slice(start, end)))
+            start = end
+        return levels
 
     @property
     def anchors(self) -> int:
-        return sum(rows * columns for rows, columns in self.grids)
+        return int(self.levels[-1].anchors.stop) if self.head.strides else 0
 
     @property
     def input_shape(self) -> tuple[int, int, int, int]:
-        return self.batch, self.height, self.width, self.channels
-
-    @property
-    def output_shape(self) -> tuple[int, int, int]:
-        return self.batch, self.anchors, 6
+        """Of the uint8 pixels that a runner takes, whatever its layout."""
+        height, width = self.frame or (self.height, self.width)
+        return self.batch, height, width, self.channels
 
     @property
     def input(self) -> Port:
@@ -69,8 +111,31 @@ class Contract(Stored):
         return Port(name, "float32", (self.batch, self.channels, self.height, self.width))
 
     @property
+    def predictions(self) -> list[Port]:
+        """The network's own outputs: every candidate, then any mask prototypes."""
+        head, classes, theirs = self.head, len(self.names), self.layout == "ultralytics"
+        if self.classifies:
+            return [self._output("output0" if theirs else "probabilities", classes)]
+        if theirs:
+            ports = [self._output("output0", 4 + classes + head.extra, self.anchors)]
+        else:
+            ports = [self._output("candidates" if self.layout == "native" else "output", self.anchors, 6 + head.extra)]
+        if head.mask_stride:
+            grid = self.height // head.mask_stride, self.width // head.mask_stride
+            ports.append(
+                self._output("output1", head.extra, *grid) if theirs else self._output("prototypes", *grid, head.extra)
+            )
+        return ports
+
+    @property
     def outputs(self) -> list[Port]:
-        return [Port("output" if self.layout == "deepstream" else OUTPUT_NAME, "float32", self.output_shape)]
+        if not self.nms:
+            return self.predictions
+        numbers = (Port(name, "int32", (self.batch,)) for name in ("count", "overflow"))
+        return [self._output("detections", self.nms.max_det, 6), *numbers, *self.predictions]
+
+    def _output(self, name: str, *shape: int) -> Port:
+        return Port(name, "float32", (self.batch, *shape))
 
 
 S = TypeVar("S", bound=Stored)

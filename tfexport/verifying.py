@@ -73,10 +73,10 @@ def _verify(
         from tfexport.checking import check_against, check_range
         from tfexport.models.model import load_model
 
-        model = load_model(source, imports)
+        model = load_model(source, imports, runner.contract.layout)
     ours = runner.contract
     theirs = model.contract(GraphOptions(ours.size, ours.batch, ours.precision))
-    if different := [name for name in ("names", "strides", "channels") if getattr(ours, name) != getattr(theirs, name)]:
+    if different := [name for name in ("names", "head", "channels") if getattr(ours, name) != getattr(theirs, name)]:
         cause = f"The artifact is of another model: its {' and '.join(different)} are not those of {source.name}."
         return _not_comparable(
             path, source, runner, Measure(name="contract differences", value=len(different), at_most=0), cause

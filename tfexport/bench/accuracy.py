@@ -3,12 +3,15 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
+from faster_coco_eval.core import mask as rle
 from numpy.typing import NDArray
 
 from tfexport.labels import Labels
+from tfexport.runtime import masks
 from tfexport.runtime.detections import Detections
 
 
@@ -24,6 +27,8 @@ class MeanAp:
 
 class ApMeter:
     """Keeps only a few numbers for each box, and scores one class at a time, so that memory stays small."""
+
+    _compared = "bbox"
 
     def __init__(self, max_per_class: int = 100) -> None:
         self._limit = max_per_class
@@ -47,19 +52,61 @@ class ApMeter:
 
     def _score_class(self, truth: NDArray[np.float64], found: NDArray[np.float64]) -> list[float]:
         """Average precision for all, small, medium and large objects; negative where there are none."""
-        images = [{"id": int(image)} for image in np.union1d(truth[:, 0], found[:, 0])]
-        objects = [{"bbox": row[2:6], "area": row[6], "iscrowd": int(row[7])} for row in truth.tolist()]
-        guesses = [{"bbox": row[2:6], "area": row[4] * row[5], "iscrowd": 0, "score": row[6]} for row in found.tolist()]
+        images = [self._image(int(image)) for image in np.union1d(truth[:, 0], found[:, 0])]
+        objects = [{**self._shape(row), "area": row[6], "iscrowd": int(row[7])} for row in truth.tolist()]
+        guesses = [
+            {**self._shape(row), "area": row[4] * row[5], "iscrowd": 0, "score": row[6]} for row in found.tolist()
+        ]
         documents = []
         for annotations, table in ((objects, truth), (guesses, found)):
             for index, annotation in enumerate(annotations):
                 annotation.update(id=index + 1, image_id=int(table[index, 0]), category_id=0)
             documents.append(COCO({"images": images, "categories": [{"id": 0}], "annotations": annotations}))
-        evaluation = COCOeval_faster(*documents, iouType="bbox", print_function=lambda *_: None)
+        evaluation = COCOeval_faster(*documents, iouType=self._compared, print_function=lambda *_: None)
         evaluation.params.maxDets = [self._limit]
         evaluation.evaluate()
         evaluation.accumulate()
         return [float(score) for score in evaluation.eval["precision"].mean(axis=(0, 1, 2, 4))]
+
+    def _image(self, number: int) -> dict[str, Any]:
+        return {"id": number}
+
+    def _shape(self, row: list[float]) -> dict[str, Any]:
+        return {"bbox": row[2:6]}
+
+
+class MaskApMeter(ApMeter):
+    """The same by the overlap of masks, which it keeps run-length encoded."""
+
+    _compared = "segm"
+
+    def __init__(self, max_per_class: int) -> None:
+        super().__init__(max_per_class)
+        self._sizes: list[tuple[int, int]] = []
+        self._encoded: list[dict[str, Any]] = []
+
+    def add_masks(self, truth: Detections, found: Detections) -> None:
+        self.add(as_truth(truth), found)
+        self._sizes.append(truth.frame_size)
+        for tables, detections in ((self._truth, truth), (self._found, found)):
+            assert detections.mask_patches is not None
+            first = len(self._encoded)
+            self._encoded += (
+                _encode(*it, truth.frame_size) for it in zip(detections.mask_patches, detections.xyxy, strict=True)
+            )
+            tables[-1] = np.column_stack([tables[-1], np.arange(first, len(self._encoded))])
+
+    def _image(self, number: int) -> dict[str, Any]:
+        return {"id": number, "height": self._sizes[number][0], "width": self._sizes[number][1]}
+
+    def _shape(self, row: list[float]) -> dict[str, Any]:
+        return {"bbox": row[2:6], "segmentation": self._encoded[int(row[-1])]}
+
+
+def _encode(patch: masks.Patch, xyxy: NDArray[np.float32], size: tuple[int, int]) -> dict[str, Any]:
+    whole = np.zeros(size, np.uint8, order="F")
+    whole[masks.window(xyxy)] = patch
+    return dict(rle.encode(whole))
 
 
 def visible(detections: Detections) -> Detections:

@@ -10,7 +10,8 @@ from tfexport.contract import Contract
 from tfexport.datasets import Sample
 from tfexport.images import Image, read_image
 from tfexport.prefetch import ahead
-from tfexport.runtime.letterbox import Canvas, Placement
+from tfexport.runtime.canvases import canvas_for
+from tfexport.runtime.letterbox import Placement
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def _batch(contract: Contract, samples: Sequence[Sample]) -> Batch:
     pixels, entries = np.empty(contract.input_shape, np.uint8), []
     for slot, sample in enumerate(samples):
         image = read_frame(sample, contract)
-        entries.append(Entry(sample, (image.shape[0], image.shape[1]), Canvas(pixels[slot]).draw(image)))
+        entries.append(Entry(sample, (image.shape[0], image.shape[1]), canvas_for(contract, pixels[slot]).draw(image)))
     for slot in range(len(entries), contract.batch):
         pixels[slot] = pixels[slot % len(entries)]
     return Batch(pixels, entries)

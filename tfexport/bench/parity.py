@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfexport.bench.accuracy import ApMeter, MeanAp, as_truth, visible
+from tfexport.bench.accuracy import ApMeter, MaskApMeter, MeanAp, as_truth, visible
 from tfexport.bench.boxes import CONFIDENT, BoxErrors
+from tfexport.bench.extras import ExtraErrors
 from tfexport.bench.feed import Entry, batches
 from tfexport.bench.tensors import Output, TensorErrors, finite
 from tfexport.bench.tolerances import ENOUGH_BOXES, LEAST_SIGNAL, SCORE_RATIO, TOLERANCES, Tolerance
@@ -16,7 +17,9 @@ from tfexport.contract import Contract
 from tfexport.datasets import Dataset, Sample
 from tfexport.manifest import Check, Measure
 from tfexport.progress import Progress, silent
+from tfexport.runtime.decoding import decode
 from tfexport.runtime.detections import Detections
+from tfexport.runtime.layouts import Prediction, prediction
 from tfexport.runtime.nms import Selection
 from tfexport.runtime.runner import Runner
 
@@ -59,7 +62,8 @@ def compare(
                 tally.images > 0 and not np.array_equal(reference.input[0], batch.pixels[slot])
             )
             reference.input[0] = batch.pixels[slot]
-            tally.add(entry, reference.run()[0], outputs, range(slot, contract.batch, len(batch.entries)))
+            twins = {it: prediction(contract, outputs, it) for it in range(slot, contract.batch, len(batch.entries))}
+            tally.add(entry, prediction(reference.contract, reference.run(), 0), twins)
     accuracy = [meter.result() for meter in tally.label_meters]
     check = Check(
         executed=candidate.backend,
@@ -75,23 +79,31 @@ class _Tally:
     def __init__(self, contract: Contract, dataset: Dataset) -> None:
         self.images = 0
         self.varied = False  # whether any two images differ
-        self.tensors, self.boxes = TensorErrors(contract), BoxErrors()
+        self._contract = contract
+        self.tensors, self.boxes, self.extras = TensorErrors(contract), BoxErrors(), ExtraErrors(contract)
         self.agreement = ApMeter(SELECTION.max_det)
+        self.mask_agreement = MaskApMeter(SELECTION.max_det) if contract.head.mask_stride else None
         self.worst: list[Example] = []
         self._classes = dataset.classes_in(contract.names) if dataset.labelled and contract.trained else None
         self.label_meters = [] if self._classes is None else [ApMeter(), ApMeter()]
 
-    def add(self, entry: Entry, expected: Output, outputs: Output, slots: range) -> None:
-        """`slots` are all those of the batch that held this image."""
+    def add(self, entry: Entry, expected: Prediction, twins: dict[int, Prediction]) -> None:
+        """`twins` come from each slot of the batch that held this image."""
         self.images += 1
-        errors = [self.tensors.add(expected, outputs[slot]) for slot in slots]
-        worst = slots[int(np.argmax(errors))]
-        pair = [SELECTION(finite(it), entry.placement) for it in (expected, outputs[worst])]
-        example = Example(
-            self.boxes.add(*pair) + max(errors), entry.sample, pair[0], pair[1], worst, outputs[worst].copy()
-        )
+        errors = [self.tensors.add(expected.candidates, it.candidates) for it in twins.values()]
+        for twin in twins.values():
+            self.extras.add(expected, twin)
+        slot, worst = list(twins.items())[int(np.argmax(errors))]
+        pair = [
+            decode(self._contract, Prediction(finite(it.candidates), it.prototypes), entry.placement, SELECTION)
+            for it in (expected, worst)
+        ]
+        badness = self.boxes.add(*pair) + max(errors)
+        example = Example(badness, entry.sample, pair[0], pair[1], slot, worst.candidates.copy())
         self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
         self.agreement.add(as_truth(visible(pair[0]).above(CONFIDENT)), visible(pair[1]))
+        if self.mask_agreement:
+            self.mask_agreement.add_masks(pair[0].above(CONFIDENT), pair[1])
         if self._classes is not None and entry.sample.labels:
             labels = entry.sample.labels(*entry.size)
             for meter, detections in zip(self.label_meters, pair, strict=True):
@@ -109,6 +121,7 @@ def _measures(
     yield Measure(name="logit error", value=100 * tensors.logit, unit="%", at_most=100 * limit.logit)
     yield Measure(name="largest score error", value=tensors.score, at_most=limit.score)
     yield Measure(name="changed classes", value=100 * tensors.other_class, unit="%", at_most=100 * limit.other_class)
+    yield from tally.extras.measures(limit)
 
     allowed = max(1, math.floor(limit.lost_boxes * boxes.boxes))
     enough = boxes.boxes >= ENOUGH_BOXES
@@ -122,6 +135,8 @@ def _measures(
     if boxes.boxes or min_agreement is not None:
         floor = min_agreement if min_agreement is not None else limit.agreement if enough else None
         yield Measure(name="agreement", value=tally.agreement.result().overall, at_least=floor)
+        if tally.mask_agreement:
+            yield Measure(name="mask agreement", value=tally.mask_agreement.result().overall, at_least=floor)
     if accuracy and not math.isnan(accuracy[0].overall):
         before, after = (it.overall for it in accuracy)
         yield Measure(name="reference mAP", value=before)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from tfexport.contract import Contract
 
-Output = NDArray[np.float32]  # one image's [anchors, 6]
+Output = NDArray[np.float32]  # one image's candidates
 
 _BEST_ANCHORS = 100
 _LEAST_SPREAD = 0.25  # FP16 alone rounds a logit of -10 by 0.004, however little the logits vary
@@ -20,16 +20,15 @@ def logits(output: Output) -> NDArray[np.float64]:
     return np.log(scores / (1 - scores))
 
 
-def level_slices(contract: Contract) -> list[slice]:
-    ends = np.cumsum([rows * columns for rows, columns in contract.grids]).tolist()
-    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+def best_anchors(output: Output) -> NDArray[np.intp]:
+    return np.argpartition(-output[:, 4], min(_BEST_ANCHORS, len(output)) - 1)[:_BEST_ANCHORS]
 
 
 class TensorErrors:
     """Running statistics. Each level counts separately, or a fault in the coarsest would be averaged away."""
 
     def __init__(self, contract: Contract) -> None:
-        self._levels = list(zip(level_slices(contract), contract.strides, strict=True))
+        self._levels = [(level.anchors, level.stride) for level in contract.levels] or [(slice(None), 1)]
         self._images = 0
         self._squared_error = np.zeros(len(self._levels))
         self._box_error = np.zeros(len(self._levels))
@@ -50,7 +49,7 @@ class TensorErrors:
             self._squared_error[index] += np.mean(logit_error[level] ** 2)
             self._variance += float(expected[level].var()) * len(expected[level]) / len(expected)
             self._box_error[index] += np.quantile(box_error[level], 0.95) / stride
-        best = np.argpartition(-expected, min(_BEST_ANCHORS, len(expected)) - 1)[:_BEST_ANCHORS]
+        best = best_anchors(reference)
         self.box_pixels = max(self.box_pixels, float(box_error[best].max()))
         self.score = max(self.score, float(np.abs(candidate[:, 4] - reference[:, 4]).max()))
         self._other_class += int((candidate[best, 5] != reference[best, 5]).sum())

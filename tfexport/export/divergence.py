@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from tfexport.contract import INPUT_NAME
+from tfexport.contract import Contract
 from tfexport.export.graph import Array, Builder, shape
 from tfexport.export.naming import parse_tap
 from tfexport.export.ranges import FLOATS, widened
@@ -18,6 +18,7 @@ from tfexport.images import Image
 from tfexport.models.layouts import to_network_input
 from tfexport.models.model import Model
 from tfexport.options import Precision
+from tfexport.runtime.layouts import feed
 from tfexport.runtime.onnx_runner import open_session
 
 # Rounding alone stays under the first figure or creeps past it; it never jumps, nor reaches the second.
@@ -26,10 +27,10 @@ _EIGHT_BITS = (0.15, 0.5)
 _JUMP = 4
 
 
-def module_errors(graph: ir.Model, model: Model, pixels: Image, slot: int) -> dict[str, float]:
+def module_errors(graph: ir.Model, contract: Contract, model: Model, pixels: Image, slot: int) -> dict[str, float]:
     """Relative RMS error on one image of a batch, in the order that the modules finish."""
     modules = dict(model.network.named_modules())
-    tapped = _tapped(graph, modules, pixels, slot)
+    tapped = _tapped(graph, modules, feed(contract, pixels), slot)
     by_tap: dict[str, float | None] = {}
 
     def record(tap: str, found: Array, _module: Any, _inputs: Any, output: Any) -> None:
@@ -39,7 +40,7 @@ def module_errors(graph: ir.Model, model: Model, pixels: Image, slot: int) -> di
     with contextlib.ExitStack() as hooks, torch.no_grad():
         for tap, found in tapped.items():
             hooks.enter_context(modules[parse_tap(tap)[0]].register_forward_hook(partial(record, tap, found)))
-        model.network(to_network_input(torch.from_numpy(pixels[slot : slot + 1])))
+        model.network(to_network_input(torch.from_numpy(pixels[slot : slot + 1]), contract))
     errors: dict[str, float] = {}
     for tap, error in by_tap.items():
         if error is not None:
@@ -58,7 +59,7 @@ def first_divergent(errors: Mapping[str, float], precision: Precision) -> str | 
     return None
 
 
-def _tapped(graph: ir.Model, modules: Mapping[str, Any], pixels: Image, slot: int) -> dict[str, Array]:
+def _tapped(graph: ir.Model, modules: Mapping[str, Any], inputs: dict[str, Array], slot: int) -> dict[str, Array]:
     copy = widened(graph)
     names = []
     for node in list(copy.graph):
@@ -67,13 +68,13 @@ def _tapped(graph: ir.Model, modules: Mapping[str, Any], pixels: Image, slot: in
                 parse_tap(str(value.name))[0] in modules
                 and value.dtype in FLOATS
                 and value.shape
-                and shape(value)[0] == len(pixels)
+                and shape(value)[0] == shape(copy.graph.inputs[0])[0]
             ):
                 names.append(str(value.name))
                 copy.graph.outputs.append(Builder(node).slice(value, 0, slot, slot + 1))
     copy.graph.sort()
     session = open_session(ir.to_proto(copy).SerializeToString(), as_written=True)
-    return dict(zip(names, session.run(None, {INPUT_NAME: pixels})[1:], strict=True))
+    return dict(zip(names, session.run(None, inputs)[len(graph.graph.outputs) :], strict=True))
 
 
 def _error(expected: Array, found: Array) -> float | None:

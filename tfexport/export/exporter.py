@@ -14,7 +14,7 @@ from tfexport.export.naming import module_of, name_all
 from tfexport.export.ranges import RangeProbe
 from tfexport.export.trace import trace
 from tfexport.images import Image
-from tfexport.manifest import FACTS_KEY, Facts
+from tfexport.manifest import FACTS_KEY, Facts, Head
 from tfexport.models.model import Model
 from tfexport.onnx_file import OnnxFile
 from tfexport.options import GraphOptions
@@ -38,7 +38,7 @@ def export(
     if contract.precision != "fp32":
         progress("Measuring ranges for FP16")
         name_all(graph)
-        kept = precision.out_of_range(graph, RangeProbe(graph).observe(batches(contract)))
+        kept = precision.out_of_range(graph, RangeProbe(graph, contract).observe(batches(contract)))
         precision.to_fp16(graph, kept)
     decoding.spell_out_sigmoids(graph)
     facts = Facts(
@@ -46,7 +46,7 @@ def export(
         parameters=sum(parameter.numel() for parameter in model.network.parameters()),
         multiply_adds=work // contract.batch,
         transformer_blocks=len(model.transformer_blocks),
-        head=model.describe_head(),
+        head=Head(kind=contract.head.kind, input_channels=(), box_channels=None),
         attentions=attentions,
         rewrites=changed,
         kept_fp32=tuple(dict.fromkeys(filter(None, map(module_of, kept)))),

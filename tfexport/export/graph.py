@@ -55,6 +55,8 @@ def replace(old: ir.Value, new: ir.Value) -> None:
     assert shape(old) == shape(new), (old, new)
     if TAP in old.meta:
         new.meta.setdefault(TAP, old.meta[TAP])
+    if old.is_graph_output():
+        new.name, old.name = old.name, None
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 

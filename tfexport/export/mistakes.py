@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from tfexport.contract import Contract
-from tfexport.export.head import NativeDetect, by_anchor, is_stock
 from tfexport.images import Image
-from tfexport.models.layouts import to_native_output, to_network_input
+from tfexport.models.heads.detect import Decoder
+from tfexport.models.heads.kind import by_anchor
+from tfexport.models.layouts import to_network_input, to_outputs
 from tfexport.models.model import Model
 
 _SWAPPED = "Box and class channels are swapped. Detect puts the box branch (cv2) first, then the class branch (cv3)."
@@ -22,22 +23,19 @@ _COLOURS = "The colour channels are reversed: the graph reads its BGR input as R
 @torch.no_grad()
 def recognise(model: Model, contract: Contract, image: Image, output: np.ndarray) -> str | None:
     """`output` is what the artifact gave for `image`."""
-    found, levels = torch.from_numpy(output), []
+    if contract.classifies:
+        return None
+    found, levels = torch.from_numpy(output[:, :6]), []
     with model.head.register_forward_pre_hook(lambda _, arguments: levels.extend(arguments[0])):
-        expected = _run(model, image)
-    strides = torch.cat(
-        [
-            torch.full((rows * columns, 1), it)
-            for it, (rows, columns) in zip(contract.strides, contract.grids, strict=True)
-        ]
-    )
+        expected = _run(model, contract, image)
+    strides = torch.cat([torch.full_like(found[it.anchors, :1], it.stride) for it in contract.levels])
     wrong = [same for same in (_same_boxes, _same_scores) if not same(expected, found)]
     if not wrong:
         return None
     for cause, guess in itertools.chain(_reorderings(expected, contract), _head_mistakes(model, contract, levels)):
         if all(same(guess, found) for same in wrong):
             return cause
-    if image.shape[2] == 3 and all(same(_run(model, image[..., ::-1].copy()), found) for same in wrong):
+    if image.shape[2] == 3 and all(same(_run(model, contract, image[..., ::-1].copy()), found) for same in wrong):
         return _COLOURS
     if wrong == [_same_boxes]:
         return _shift((found[:, :4] - expected[:, :4]) / strides)
@@ -48,8 +46,8 @@ def recognise(model: Model, contract: Contract, image: Image, output: np.ndarray
     return _scaling(expected, found) if wrong == [_same_scores] else None
 
 
-def _run(model: Model, image: Image) -> Tensor:
-    return to_native_output(model.network(to_network_input(torch.from_numpy(image[None]))))[0]
+def _run(model: Model, contract: Contract, image: Image) -> Tensor:
+    return to_outputs(model.predict(to_network_input(torch.from_numpy(image[None]), contract)))[0][0, :, :6]
 
 
 def _reorderings(output: Tensor, contract: Contract) -> Iterator[tuple[str, Tensor]]:
@@ -57,30 +55,34 @@ def _reorderings(output: Tensor, contract: Contract) -> Iterator[tuple[str, Tens
     yield _SWAPPED, output.roll(2, dims=1)
     yield _SWAPPED, output[:, [0, 1, 2, 3, 5, 4]]
     yield _PERMUTED, output.T.reshape(output.shape)
-    parts = output.split([rows * columns for rows, columns in contract.grids])
+    parts = [output[level.anchors] for level in contract.levels]
     for order in list(itertools.permutations(parts))[1:]:
-        yield _LEVELS.format(strides=contract.strides), torch.cat(order)
+        yield _LEVELS.format(strides=contract.head.strides), torch.cat(order)
 
 
 def _head_mistakes(model: Model, contract: Contract, levels: list[Tensor]) -> Iterator[tuple[str, Tensor]]:
     """Mistakes made between the head's convolutions and decoding."""
-    if not is_stock(model.head):
+    head = model.kind.decoder(model.head, contract)
+    if not isinstance(head, Decoder):
         return
-    head = NativeDetect(model.head, contract)
-    branches = head.branches(levels)
+
+    def decode(sides: Tensor, logits: Tensor) -> Tensor:
+        return to_outputs(head.decode(sides, logits))[0]
+
+    branches = head.branch("cv2", levels), head.branch("cv3", levels)
     sides, logits = map(by_anchor, branches)
-    yield _SWAPPED, head.decode(*torch.cat([logits, sides], 2).split([sides.shape[2], logits.shape[2]], 2))[0]
-    yield _PERMUTED, head.decode(sides.unflatten(2, (-1, 4)).mT.flatten(2), logits)[0]
+    yield _SWAPPED, decode(*torch.cat([logits, sides], 2).split([sides.shape[2], logits.shape[2]], 2))[0]
+    yield _PERMUTED, decode(sides.unflatten(2, (-1, 4)).mT.flatten(2), logits)[0]
     gatherings: list[Callable[[list[Tensor]], Tensor]] = [
         lambda maps: torch.cat([it.reshape(1, -1, it.shape[1]) for it in maps], 1),
         lambda maps: by_anchor(maps).mT.reshape(1, -1, maps[0].shape[1]),
         lambda maps: by_anchor([it.mT for it in maps]),
     ]
     for gather in gatherings:
-        yield _PERMUTED, head.decode(*map(gather, branches))[0]
+        yield _PERMUTED, decode(*map(gather, branches))[0]
     for order in list(itertools.permutations(range(len(levels))))[1:]:
         shuffled = (by_anchor([maps[index] for index in order]) for maps in branches)
-        yield _LEVELS.format(strides=contract.strides), head.decode(*shuffled)[0]
+        yield _LEVELS.format(strides=contract.head.strides), decode(*shuffled)[0]
 
 
 def _shift(cells: Tensor) -> str | None:

@@ -7,7 +7,6 @@ import re
 
 import onnx_ir as ir
 
-from tfexport.contract import INPUT_NAME, OUTPUT_NAME
 from tfexport.export.graph import MODULE, TAP, inputs
 
 
@@ -16,20 +15,20 @@ def name_all(model: ir.Model) -> None:
     constants = list(graph.initializers.values())
     graph.initializers.clear()
     named: set[ir.Value] = set()
-    taps = {INPUT_NAME, OUTPUT_NAME}
+    taps = {value.name for value in (*graph.inputs, *graph.outputs)}
     for number, node in enumerate(graph):
         node.name = f"{module_of(node)}/{node.op_type}_{number}"
         for index, value in enumerate(node.outputs):
-            tap = value.meta.get(TAP)
-            value.name = f"{node.name}:{index}" if tap is None or tap in taps else tap
-            taps.add(value.name)
+            if not value.is_graph_output():
+                tap = value.meta.get(TAP)
+                value.name = f"{node.name}:{index}" if tap is None or tap in taps else tap
+                taps.add(value.name)
         for index, value in enumerate(inputs(node)):
             if value.const_value is not None and value not in named:
                 value.name = f"{node.name}:constant{index}"
                 named.add(value)
     for value in constants:
         graph.register_initializer(value)
-    graph.outputs[0].name = OUTPUT_NAME
 
 
 def partial_tap(tap: str, channels: slice) -> str:

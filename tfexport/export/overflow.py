@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from tfexport.contract import Contract
 from tfexport.export.naming import module_of
 from tfexport.export.ranges import FP16_MAX, RangeProbe
 from tfexport.images import Image
@@ -17,8 +18,8 @@ class Peak:
 
 
 class OverflowWatch:
-    def __init__(self, model: ir.Model) -> None:
-        self._model, self._probe = model, RangeProbe(model)
+    def __init__(self, model: ir.Model, contract: Contract) -> None:
+        self._model, self._probe = model, RangeProbe(model, contract)
 
     def observe(self, batches: Iterable[Image]) -> Peak:
         peaks = self._probe.observe(batches)

@@ -9,9 +9,10 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from tfexport.contract import INPUT_NAME
+from tfexport.contract import Contract
 from tfexport.export.graph import Builder, constant, inputs
 from tfexport.images import Image
+from tfexport.runtime.layouts import feed
 from tfexport.runtime.onnx_runner import open_session
 
 FP16_MAX = float(np.finfo(np.float16).max)
@@ -29,8 +30,8 @@ _WITHIN_ONE = frozenset(["Erf", "HardSigmoid", "Sigmoid", "Softmax", "Tanh"])
 class RangeProbe:
     """Runs a copy of a graph in FP32, keeping an upper bound on each floating-point tensor."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self._graph = model.graph
+    def __init__(self, model: ir.Model, contract: Contract) -> None:
+        self._graph, self._contract = model.graph, contract
         copy = widened(model)
         copy.graph.outputs.clear()
         self._measured: list[ir.Value] = []
@@ -46,7 +47,7 @@ class RangeProbe:
     def observe(self, batches: Iterable[Image]) -> dict[ir.Value, float]:
         """The bounds over these batches and all earlier ones."""
         for batch in batches:
-            self._peaks = np.fmax(self._peaks, np.array(self._session.run(None, {INPUT_NAME: batch})))
+            self._peaks = np.fmax(self._peaks, np.array(self._session.run(None, feed(self._contract, batch))))
         peaks = dict(zip(self._measured, self._peaks.tolist(), strict=True))
         for node in self._graph:
             if _keeps_bound(node):

@@ -12,10 +12,10 @@ import torch
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
-from tfexport.contract import INPUT_NAME, OUTPUT_NAME, Contract
+from tfexport.contract import Contract
 from tfexport.errors import BadInput, summary
 from tfexport.export.graph import MODULE, TAP, tidy
-from tfexport.export.head import NativeNetwork
+from tfexport.export.network import ExportedNetwork
 from tfexport.models.model import Model
 
 OPSET = 19  # the first with FP16 Q/DQ; TensorRT 10.3 reads up to 20
@@ -24,14 +24,14 @@ _STATIC = "Custom layers must use operators that ONNX has, and no shape or branc
 
 
 def trace(model: Model, contract: Contract) -> ir.Model:
-    images = torch.zeros(contract.input_shape, dtype=torch.uint8)
+    images = torch.zeros(contract.input.shape, dtype=getattr(torch, contract.input.dtype))
     try:
         with _tracing():
-            program = torch.export.export(NativeNetwork(model, contract).eval(), (images,), strict=False)
+            program = torch.export.export(ExportedNetwork(model, contract).eval(), (images,), strict=False)
             exported = torch.onnx.export(
                 program,
-                input_names=[INPUT_NAME],
-                output_names=[OUTPUT_NAME],
+                input_names=[contract.input.name],
+                output_names=[port.name for port in contract.predictions],
                 opset_version=OPSET,
                 optimize=False,
                 verbose=False,
@@ -51,6 +51,8 @@ def trace(model: Model, contract: Contract) -> ir.Model:
     common.IdentityEliminationPass()(onnx_model)
     tidy(onnx_model)
     onnx_model.metadata_props.clear()
+    for value, port in zip(onnx_model.graph.outputs, contract.predictions, strict=True):
+        value.name = port.name
     _label(onnx_model.graph)
     _require_static(onnx_model.graph)
     return onnx_model

@@ -1,22 +1,45 @@
-"""Between the `native` layout and the tensors of an Ultralytics network."""
-
-from typing import Any
+"""Between an artifact's tensors and an Ultralytics network's."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from tfexport.contract import Contract
+from tfexport.models.heads.kind import Decoded
+from tfexport.options import Layout
+from tfexport.runtime.letterbox import PADDING, place
 
 
-def to_network_input(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """uint8 [B, H, W, C] BGR to [B, C, H, W] RGB from 0 to 1."""
+def to_planes(images: Tensor, contract: Contract | None, dtype: torch.dtype = torch.float32) -> Tensor:
+    """uint8 [B, H, W, C] to [B, C, H, W], letterboxed if the contract leaves that to the graph."""
     planes = images.to(dtype).permute(0, 3, 1, 2)
+    if contract is None or contract.frame is None:
+        return planes
+    rows, columns = place(*contract.frame, contract.height, contract.width).window
+    size = rows.stop - rows.start, columns.stop - columns.start
+    if size != contract.frame:
+        planes = functional.interpolate(planes, size, mode="bilinear")
+    border = columns.start, contract.width - columns.stop, rows.start, contract.height - rows.stop
+    return functional.pad(planes, border, value=PADDING) if any(border) else planes
+
+
+def to_network_input(images: Tensor, contract: Contract | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
+    """uint8 [B, H, W, C] BGR to [B, C, H, W] RGB from 0 to 1."""
+    planes = to_planes(images, contract, dtype)
     if planes.shape[1] == 3:  # grey and multispectral images keep their order
         planes = planes.flip(1)
     return planes / 255
 
 
-def to_native_output(result: Any) -> Tensor:
-    """[B, 4 + classes, anchors] of centre, size and scores to [B, anchors, 6]."""
-    prediction: Tensor = (result[0] if isinstance(result, tuple | list) else result).float()
-    centre, half = prediction[:, :2], prediction[:, 2:4] / 2
-    score, class_id = prediction[:, 4:].max(dim=1, keepdim=True)
-    return torch.cat([centre - half, centre + half, score, class_id.float()], dim=1).mT
+def to_outputs(decoded: Decoded, layout: Layout = "native") -> tuple[Tensor, ...]:
+    """The tensors of `Contract.predictions`."""
+    corners, prototypes = decoded.corners, () if decoded.prototypes is None else (decoded.prototypes,)
+    if corners is None:
+        return (decoded.to_scores(decoded.classes),)
+    if layout == "ultralytics":
+        first, second = corners[..., :2], corners[..., 2:]
+        columns = [(first + second) / 2, second - first, decoded.to_scores(decoded.classes), *decoded.extra]
+        return torch.cat(columns, dim=2).mT, *prototypes
+    best, class_id = decoded.classes.max(dim=2, keepdim=True)
+    rows = torch.cat([corners, decoded.to_scores(best), class_id.float(), *decoded.extra], dim=2)
+    return rows, *(it.permute(0, 2, 3, 1) for it in prototypes)

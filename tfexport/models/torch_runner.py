@@ -1,25 +1,25 @@
 """PyTorch behind the runner interface: as the reference of every check, and as users deploy it."""
 
 import copy
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from tfexport.contract import Contract
 from tfexport.errors import BadInput, Unavailable, summary
-from tfexport.models.layouts import to_native_output, to_network_input
+from tfexport.models.layouts import to_network_input, to_outputs
 from tfexport.models.model import Model
 from tfexport.runtime.gpus import Gpu
-from tfexport.runtime.runner import Runner
+from tfexport.runtime.runner import Outputs, Runner
 
 
 class TorchRunner(Runner):
-    def __init__(self, name: str, network: Any, contract: Contract, gpu: Gpu | None = None) -> None:
-        self._name, self.network, self.contract, self._gpu = name, network, contract, gpu
-        weight = next(network.parameters())
+    def __init__(self, model: Model, contract: Contract, gpu: Gpu | None = None) -> None:
+        self._model, self._name, self.network, self._gpu = model, model.source.name, model.network, gpu
+        self.contract = contract.model_copy(update={"layout": "native", "nms": None})
+        weight = next(model.network.parameters())
         self._dtype, self.device, self.on_gpu = weight.dtype, weight.device, gpu is not None
         self.clock = "CUDA events" if gpu else self.clock
         where = f"CUDA on {gpu.name}" if gpu else "CPU"
@@ -29,7 +29,7 @@ class TorchRunner(Runner):
     @classmethod
     def reference(cls, model: Model, contract: Contract) -> "TorchRunner":
         """The unmodified model in FP32 on the CPU, one image at a time."""
-        return cls(model.source.name, model.network, contract.model_copy(update={"batch": 1}))
+        return cls(model, contract.model_copy(update={"batch": 1}))
 
     @classmethod
     def deployed(cls, model: Model, contract: Contract, gpu: Gpu | None) -> "TorchRunner":
@@ -40,27 +40,28 @@ class TorchRunner(Runner):
             if not torch.cuda.is_available():
                 raise Unavailable("this PyTorch build cannot use the GPU.", "Install one that suits the driver.")
             network.to(f"cuda:{gpu.index}", torch.float32 if contract.precision == "fp32" else torch.float16)
-        return cls(model.source.name, network, contract, gpu)
+        return cls(replace(model, network=network), contract, gpu)
 
     def network_input(self) -> Tensor:
-        return to_network_input(torch.from_numpy(self.input).to(self.device), self._dtype)
+        return to_network_input(torch.from_numpy(self.input).to(self.device), self.contract, self._dtype)
 
     @torch.no_grad()
-    def _run(self) -> NDArray[np.float32]:
+    def _run(self) -> Outputs:
         try:
-            output = to_native_output(self.network(self.network_input()))
+            outputs = to_outputs(self._model.predict(self.network_input()))
         except Exception as error:  # the forward pass may be the user's own code
             raise BadInput(
                 f"{self._name} does not run in PyTorch at {self.contract.size}: "
                 f"{type(error).__name__}: {summary(error)}",
                 "Try the size that it was trained at. If it was trained on a patched Ultralytics, install that.",
             ) from error
-        if output.shape != self.contract.output_shape:
+        ports = self.contract.outputs
+        if [it.shape for it in outputs] != [port.shape for port in ports]:
             raise BadInput(
-                f"{self._name} predicts {output.shape[1]} boxes, but its strides give {self.contract.anchors} cells.",
-                "The head must return [batch, 4 + classes, cells], as Detect does.",
+                f"{self._name} predicts {list(outputs[0].shape)}, but its head describes {list(ports[0].shape)}.",
+                "The head must return what its stock class does: for Detect, [batch, 4 + classes, cells].",
             )
-        return output.contiguous().cpu().numpy()
+        return {port.name: it.contiguous().cpu().numpy() for port, it in zip(ports, outputs, strict=True)}
 
     @torch.no_grad()
     def time_network(self) -> float:
@@ -84,4 +85,4 @@ class TorchRunner(Runner):
         return int(weights + torch.cuda.max_memory_allocated(self.device) - resting)
 
     def fork(self) -> "TorchRunner":
-        return TorchRunner(self._name, self.network, self.contract, self._gpu)
+        return TorchRunner(self._model, self.contract, self._gpu)

@@ -18,10 +18,19 @@ from torch import nn
 
 from tfexport.errors import BadInput
 from tfexport.models import user_code
+from tfexport.models.heads.anchors import AnchorDetect
 from tfexport.models.transformer import TransformerBlock, TransformerLayer
 
 _PATCHED_BLOCK = "ultralytics.nn.modules.transformer_block.TransformerBlock"
+# The original YOLOv5's layers that Ultralytics kept, with the same parts and the same forward pass.
+_YOLOV5_LAYERS = (
+    *("Bottleneck", "BottleneckCSP", "C3", "C3Ghost", "C3x", "Concat", "Conv", "DWConv", "Focus"),
+    *("GhostBottleneck", "GhostConv", "SPP", "SPPF"),
+)
 _RENAMED = {
+    **{f"models.common.{name}": getattr(ultralytics.nn.modules, name) for name in _YOLOV5_LAYERS},
+    **{f"models.yolo.{name}": ultralytics.nn.tasks.DetectionModel for name in ("Model", "DetectionModel")},
+    "models.yolo.Detect": AnchorDetect,
     _PATCHED_BLOCK: TransformerBlock,
     "ultralytics.nn.modules.block.Silence": nn.Identity,
     "ultralytics.nn.tasks.YOLOv10DetectionModel": ultralytics.nn.tasks.DetectionModel,
@@ -48,7 +57,9 @@ _NUMPY_TYPES = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdUS"}
 
 class _Ignored:
     def __init__(self, *_: object, **__: object) -> None: ...
-    def __setstate__(self, _: object) -> None: ...
+    def __setstate__(self, state: object) -> None:
+        if isinstance(state, dict):  # a classifier's normalization must be seen, to be refused
+            vars(self).update({key: state[key] for key in ("transforms", "mean", "std") if key in state})
 
 
 class _Method:
@@ -111,10 +122,10 @@ def _is_our_block(block: nn.Module) -> bool:
 
 
 def _missing(name: str, classes: list[str]) -> BadInput:
-    if "models.yolo.Detect" in classes:
+    if heads := [it for it in classes if it.startswith("models.yolo.")]:
         return BadInput(
-            f"{name} comes from the original YOLOv5 or YOLOv7 code, whose anchor-based head is not supported.",
-            "Use an Ultralytics detection model: YOLOv5u, v8, 11 or 12.",
+            f"{name} has {' and '.join(heads)} from the YOLOv5 or YOLOv7 code, which is not supported.",
+            "Of that code's heads, only Detect is. Use it, or an Ultralytics model.",
         )
     return BadInput(
         f"{name} needs code that neither PyTorch nor Ultralytics supplies: {', '.join(classes)}.",

@@ -1,7 +1,7 @@
 """What `predict` writes: JSON lines, annotated images and video, and YOLO labels."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from tfexport.errors import BadInput
 from tfexport.files import writing
 from tfexport.predict.inputs import Frame, Input
+from tfexport.runtime import masks, oriented
 from tfexport.runtime.detections import Detections
 from tfexport.runtime.drawing import draw
 
@@ -39,7 +40,7 @@ class Outputs:
         with writing(self._folder):
             self._lines.write(json.dumps(_describe(frame, found, names)) + "\n")
             if self._labels:
-                _in_new_folder(self._label_path(frame.input, frame.index)).write_text(_yolo_text(frame, found))
+                _in_new_folder(self._label_path(frame.input, frame.index)).write_text(_yolo_text(found))
             if self._pictures:
                 self._write_picture(frame, found, names)
 
@@ -85,12 +86,23 @@ def _describe(frame: Frame, found: Detections, names: Sequence[str]) -> dict[str
     }
 
 
-def _yolo_text(frame: Frame, found: Detections) -> str:
-    corners = found.xyxy / np.tile(frame.pixels.shape[1::-1], 2)
-    boxes = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+def _yolo_text(found: Detections) -> str:
+    """Each task's label format, in fractions of the frame. A classifier has none, and gets its confidence."""
+    size = np.array(found.frame_size[::-1])
+    corners = found.xyxy / np.tile(size, 2)
+    rows: Iterable[Any] = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+    if found.probabilities is not None:
+        rows = found.confidence[:, None]
+    elif found.xywhr is not None:
+        rows = oriented.corners(found.xywhr) / size
+    elif found.mask_patches is not None:
+        rows = (masks.as_polygon(*pair) / size for pair in zip(found.mask_patches, found.xyxy, strict=True))
+    elif found.keypoints is not None:
+        points = found.keypoints / np.append(size, 1)[: found.keypoints.shape[2]]
+        rows = map(np.append, rows, points)
     return "".join(
-        f"{class_id} {' '.join(f'{number:.6f}' for number in box)}\n"
-        for class_id, box in zip(found.class_id, boxes, strict=True)
+        f"{class_id} {' '.join(f'{number:.6f}' for number in row.ravel())}\n"
+        for class_id, row in zip(found.class_id, rows, strict=True)
     )
 
 

@@ -27,8 +27,9 @@ def _summary(subject: Subject) -> Iterator[str]:
     if not contract.trained:
         yield UNTRAINED
     yield f"{facts.parameters:,} parameters, {2 * facts.multiply_adds / 1e9:.1f} GFLOPs for each image"
-    yield f"Input: uint8 {list(contract.input_shape)}, letterboxed" + ", BGR" * (contract.channels == 3)
-    yield f"Output: FP32 {list(contract.output_shape)}, x1 y1 x2 y2 score class"
+    yield f"Layout: {contract.layout}"
+    for role, ports in (("Input", [contract.input]), ("Output", contract.outputs)):
+        yield from (f"{role} {port.name}: {port.dtype} {list(port.shape)}" for port in ports)
     if facts.rewrites:
         yield f"Rewrites: {', '.join(f'{name} ({count})' for name, count in facts.rewrites.items())}"
     if facts.kept_fp32:
@@ -36,18 +37,17 @@ def _summary(subject: Subject) -> Iterator[str]:
 
 
 def _tables(subject: Subject) -> Iterator[Table]:
-    contract, head, engine = subject.contract, subject.facts.head, subject.engine
-    channels = head.input_channels or ["?"] * len(contract.strides)
+    contract, head, engine = subject.contract, subject.contract.head, subject.engine
     levels = [
-        [str(stride), f"{width} x {rows} x {columns}", str(rows * columns)]
-        for stride, width, (rows, columns) in zip(contract.strides, channels, contract.grids, strict=True)
+        [str(it.stride), f"{width} x {it.rows} x {it.columns}", str(it.anchors.stop - it.anchors.start)]
+        for it, width in zip(contract.levels, head.features or ["?"] * len(head.strides), strict=True)
     ]
-    layout = (
-        f"one prediction for each cell: {head.box_channels or '?'} box channels, then {len(contract.names)} for classes"
-    )
-    yield Table(
-        f"Head: {head.kind}", ["Stride", "Features", "Anchors"], levels, [f"{subject.anchors} anchors; {layout}."]
-    )
+    notes = [f"Channels: {', then '.join(f'{count} {name}' for name, count in head.channels)}."]
+    if levels:
+        notes.append(f"{subject.anchors} anchors, {head.anchors_per_cell} for each cell.")
+    if head.nms_free:
+        notes.append("The one-to-one branch, which needs no NMS.")
+    yield Table(f"Head: {head.kind} ({head.task})", ["Stride", "Features", "Anchors"], levels, notes)
 
     if attentions := engine.attentions if engine else subject.facts.attentions:
         fused = {True: "yes", False: "no", None: "unknown"}

@@ -8,7 +8,6 @@ import cv2
 from tfexport.bench.boxes import CONFIDENT
 from tfexport.images import read_image
 from tfexport.reports.page import UNTRAINED, Case, Page, Picture, Table
-from tfexport.runtime.detections import Detections
 from tfexport.runtime.drawing import draw
 from tfexport.verifying import Verdict
 
@@ -64,11 +63,9 @@ def _pictures(verdict: Verdict) -> Iterator[Picture]:
         size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
         panels = []
         for found, colour in ((example.reference, _GREEN), (example.candidate, _MAGENTA)):
-            shown, panel = found.above(CONFIDENT), cv2.resize(image, size, interpolation=cv2.INTER_AREA).astype("uint8")
-            draw(
-                panel, Detections(shown.xyxy * scale, shown.confidence, shown.class_id), verdict.contract.names, colour
-            )
-            panels.append(panel)
+            panel = image.copy()
+            draw(panel, found.above(CONFIDENT), verdict.contract.names, colour)
+            panels.append(cv2.resize(panel, size, interpolation=cv2.INTER_AREA))
         caption = f"Among the worst: {example.sample.path.name}. PyTorch's boxes in green, the artifact's in magenta."
         yield Picture(
             caption,

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfexport.contract import INPUT_NAME, OUTPUT_NAME, Contract
+from tfexport.contract import Contract
 from tfexport.errors import BadInput, Unavailable
 from tfexport.files import read_cache, write_cache
 from tfexport.manifest import EngineRecord
 from tfexport.runtime import cuda, gpus, tensorrt
-from tfexport.runtime.runner import Runner
+from tfexport.runtime.layouts import feed
+from tfexport.runtime.runner import Outputs, Runner
 
 
 class Engine:
@@ -45,10 +46,8 @@ class Engine:
             raise Unavailable(
                 f"{self.backend} refused the engine: {log.reason}", "Run `tfexport build` on this machine."
             )
-        for name, shape, dtype in (
-            (INPUT_NAME, self.contract.input_shape, trt.uint8),
-            (OUTPUT_NAME, self.contract.output_shape, trt.float32),
-        ):
+        for name, kind, shape in (self.contract.input, *self.contract.outputs):
+            dtype = getattr(trt, kind)
             found = tuple(self._engine.get_tensor_shape(name)), self._engine.get_tensor_dtype(name)
             if found != (shape, dtype):
                 raise BadInput(
@@ -101,10 +100,13 @@ class EngineRunner(Runner):
         try:
             with self._context:
                 self._stream = cuda.Stream()
-                self.input = self._stream.pinned(self.contract.input_shape, np.uint8)
-                self._output: NDArray[np.float32] = self._stream.pinned(self.contract.output_shape, np.float32)
-                self._gpu_input = self._stream.allocate(self.input.nbytes)
-                self._gpu_output = self._stream.allocate(self._output.nbytes)
+                ports = (self.contract.input, *self.contract.outputs)
+                pinned = {port.name: self._stream.pinned(port.shape, np.dtype(port.dtype).type) for port in ports}
+                self._addresses = {name: self._stream.allocate(array.nbytes) for name, array in pinned.items()}
+                self._tensor, self._gpu_input = pinned.pop(ports[0].name), self._addresses[ports[0].name]
+                self._outputs: Outputs = pinned
+                self._native = self.contract.layout == "native"
+                self.input = self._tensor if self._native else np.zeros(self.contract.input_shape, np.uint8)
                 self._program(transfers=True)
                 if engine.users == 1:
                     engine.save_cache()
@@ -112,14 +114,16 @@ class EngineRunner(Runner):
             self.close()
             raise
 
-    def _run(self) -> NDArray[np.float32]:
+    def _run(self) -> Outputs:
+        if not self._native:
+            (self._tensor[:],) = feed(self.contract, self.input).values()
         with self._context:
             if self._gpu_slots:
                 self._run_with_gpu_frames()
             else:
                 self._programs[True]()
             self._stream.synchronize()
-        return self._output
+        return self._outputs
 
     def _run_with_gpu_frames(self) -> None:
         on_gpu, self._gpu_slots = self._gpu_slots, set()
@@ -127,9 +131,15 @@ class EngineRunner(Runner):
             if slot not in on_gpu:
                 self._stream.upload(self._gpu_input + slot * image.nbytes, image)
         self._program(transfers=False)()
-        self._stream.download(self._output, self._gpu_output)
+        self._download()
+
+    def _download(self) -> None:
+        for name, array in self._outputs.items():
+            self._stream.download(array, self._addresses[name])
 
     def take_gpu_frame(self, slot: int, frame: Any) -> None:
+        if not self._native:
+            raise BadInput("a frame on the GPU needs the native layout.", "Build the engine without --layout.")
         image = self.input[slot]
         address, producer = _gpu_address(frame.__cuda_array_interface__, image)
         with self._context:
@@ -147,7 +157,7 @@ class EngineRunner(Runner):
 
     def own_gpu_bytes(self) -> int:
         assert self._engine
-        return self._engine.gpu_bytes + self.input.nbytes + self._output.nbytes
+        return self._engine.gpu_bytes + sum(array.nbytes for array in (self._tensor, *self._outputs.values()))
 
     def _program(self, transfers: bool) -> Callable[[], None]:
         """The network, with or without its copies: a CUDA graph, or plain calls where capture fails."""
@@ -155,17 +165,17 @@ class EngineRunner(Runner):
             return self._programs[transfers]
         assert self._engine
         execution = self._engine.new_execution()  # a captured graph needs an execution context to itself
-        execution.set_tensor_address(INPUT_NAME, self._gpu_input)
-        execution.set_tensor_address(OUTPUT_NAME, self._gpu_output)
+        for name, address in self._addresses.items():
+            execution.set_tensor_address(name, address)
         self._executions.append(execution)
 
         def enqueue() -> None:
             if transfers:
-                self._stream.upload(self._gpu_input, self.input)
+                self._stream.upload(self._gpu_input, self._tensor)
             if not execution.execute_async_v3(int(self._stream)):
                 raise Unavailable(f"{self.backend} failed to run the engine.", "Check the GPU with `nvidia-smi`.")
             if transfers:
-                self._stream.download(self._output, self._gpu_output)
+                self._download()
 
         enqueue()  # the first call does set-up work that cannot be captured
         self._stream.synchronize()
@@ -184,7 +194,7 @@ class EngineRunner(Runner):
         engine, self._engine = self._engine, None
         if engine is None:
             return
-        for pinned in ("input", "_output"):  # these would point at freed memory
+        for pinned in ("input", "_tensor", "_outputs"):  # these would point at freed memory
             vars(self).pop(pinned, None)
         with self._context:
             if hasattr(self, "_stream"):

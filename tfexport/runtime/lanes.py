@@ -4,8 +4,11 @@ import threading
 from typing import Any
 
 from tfexport.errors import BadInput
+from tfexport.runtime.canvases import canvas_for
+from tfexport.runtime.decoding import decode
 from tfexport.runtime.detections import Detections
-from tfexport.runtime.letterbox import Canvas, Placement, place
+from tfexport.runtime.layouts import prediction
+from tfexport.runtime.letterbox import Placement
 from tfexport.runtime.nms import Selection
 from tfexport.runtime.runner import Runner
 
@@ -15,7 +18,7 @@ LANES = 3  # one being filled, one in the network, one in NMS
 class Lane:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self._canvases = [Canvas(image) for image in runner.input]
+        self._canvases = [canvas_for(runner.contract, image) for image in runner.input]
         self.placements: list[Placement] = []
 
     @property
@@ -27,16 +30,17 @@ class Lane:
         slot = len(self.placements)
         if hasattr(frame, "__cuda_array_interface__"):
             self.runner.take_gpu_frame(slot, frame)
-            size = self.runner.input.shape[1:3]
-            self.placements.append(place(*size, *size))
+            self.placements.append(self._canvases[slot].filled())
         else:
             self.placements.append(self._canvases[slot].draw(frame))
 
     def detect(self, selection: Selection) -> list[Detections]:
         """Run the frames added so far. Spare slots of a static batch are computed and ignored."""
-        output = self.runner.run()
+        contract, outputs = self.runner.contract, self.runner.run()
         placements, self.placements = self.placements, []
-        return [selection(output[slot], placement) for slot, placement in enumerate(placements)]
+        return [
+            decode(contract, prediction(contract, outputs, slot), it, selection) for slot, it in enumerate(placements)
+        ]
 
     def discard(self) -> None:
         """Forget the frames of a batch that an error cut short."""

@@ -1,5 +1,6 @@
 """Fitting a frame into the network's input and boxes back into the frame, as Ultralytics does."""
 
+import copy
 from functools import lru_cache
 
 import cv2
@@ -24,17 +25,33 @@ class Placement:
         factor = frame_height // rows
         picks = factor % 2 and (frame_height, frame_width) == (rows * factor, columns * factor)
         self.interpolation = cv2.INTER_NEAREST_EXACT if picks else cv2.INTER_LINEAR
-        self._offset = np.array([left, top] * 2, np.float32)
-        self._gain = np.array([columns / frame_width, rows / frame_height] * 2, np.float32)
+        self.size = frame_height, frame_width
+        self.offset = np.array([left, top] * 2, np.float32)
+        self.gain = np.array([columns / frame_width, rows / frame_height] * 2, np.float32)
         self._limit = np.array([frame_width, frame_height] * 2, np.float32)
+        self._in_input: Placement | None = None
 
-    def to_frame(self, xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
-        """A new array of the boxes in the frame's pixels, clipped to it."""
-        boxes = xyxy - self._offset
-        boxes /= self._gain
-        np.maximum(boxes, 0, out=boxes)
-        np.minimum(boxes, self._limit, out=boxes)
-        return boxes
+    @property
+    def in_input(self) -> "Placement":
+        """Where the frame lies in the input tensor, before any letterbox in the graph."""
+        return self._in_input or self
+
+    def then(self, inner: "Placement") -> "Placement":
+        """Where the frame lies once the graph has letterboxed its input again."""
+        both = copy.copy(self)
+        both.offset, both.gain, both._in_input = self.offset * inner.gain + inner.offset, self.gain * inner.gain, self
+        return both
+
+    def to_frame(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A new array of boxes or of points in the frame's pixels, clipped to it."""
+        count = points.shape[-1]
+        moved = points - self.offset[:count]
+        moved /= self.gain[:count]
+        return self.clip(moved)
+
+    def clip(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
+        np.maximum(points, 0, out=points)
+        return np.minimum(points, self._limit[: points.shape[-1]], out=points)
 
 
 place = lru_cache(maxsize=256)(Placement)
@@ -43,13 +60,23 @@ place = lru_cache(maxsize=256)(Placement)
 class Canvas:
     """One image of a runner's input, which frames are resized straight into."""
 
-    def __init__(self, pixels: Image) -> None:
-        self._pixels = pixels
+    def __init__(self, pixels: Image, inner: Placement | None = None) -> None:
+        """`inner` is the graph's own letterbox, if it has one."""
+        self._pixels, self._inner = pixels, inner
         self._placement: Placement | None = None
         self._converted: Image | None = None
 
     def draw(self, frame: Image) -> Placement:
-        frame = self._with_our_channels(_checked(frame))
+        return self._seen(self._fit(self._with_our_channels(_checked(frame))))
+
+    def filled(self) -> Placement:
+        """The placement of a frame that is the input itself."""
+        return self._seen(place(*self._pixels.shape[:2], *self._pixels.shape[:2]))
+
+    def _seen(self, placement: Placement) -> Placement:
+        return placement.then(self._inner) if self._inner else placement
+
+    def _fit(self, frame: Image) -> Placement:
         placement = place(*frame.shape[:2], *self._pixels.shape[:2])
         if placement is not self._placement:  # a camera's frames leave the border as it is
             self._pixels.fill(PADDING)

@@ -1,4 +1,4 @@
-"""From every anchor's best guess to final boxes: a threshold, then greedy non-maximum suppression."""
+"""From every anchor's best guess to the rows that stay: a threshold, then greedy non-maximum suppression."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from numbers import Integral, Real
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
+from tfexport.contract import Head, Suppression
 from tfexport.errors import BadInput
-from tfexport.runtime.detections import Detections
-from tfexport.runtime.letterbox import Placement
+from tfexport.runtime import oriented
+from tfexport.runtime.layouts import Rows
 
 _CLASS_SPACING = 1e6  # pixels; boxes of different classes are moved this far apart so that they never meet
 
@@ -32,16 +32,28 @@ class Selection:
         if not (isinstance(self.max_det, int | Integral) and self.max_det >= 1):
             raise BadInput(f"max_det is {self.max_det!r}.", "Use a whole number from 1 up.")
 
-    def __call__(self, output: NDArray[np.float32], placement: Placement) -> Detections:
-        """Select from one image's [anchors, 6] output. The result shares no memory with it."""
-        rows = output[(output[:, 4] > self.conf).nonzero()[0]]
+    def is_done_by(self, nms: Suppression) -> bool:
+        same = (self.conf, self.iou, self.max_det, self.agnostic) == (nms.conf, nms.iou, nms.max_det, nms.agnostic)
+        return same and self.classes is None
+
+    def __call__(self, candidates: Rows, head: Head) -> Rows:
+        """The rows to keep, best first. They share no memory with the candidates."""
+        wanted = candidates[:, 4] > self.conf
+        if head.task == "classify":  # the best class is the answer, however unsure
+            wanted[candidates[:, 4].argmax()] = True
+        rows = candidates[wanted.nonzero()[0]]
         if self.classes is not None:
             rows = rows[np.isin(rows[:, 5], self.classes)]
-        if len(rows) > 1:
-            rows = self._suppress(rows[(-rows[:, 4]).argsort(kind="stable")])
-        return Detections(placement.to_frame(rows[:, :4]), rows[:, 4].copy(), rows[:, 5].astype(np.int64))
+        if len(rows) < 2:
+            return rows
+        ranked = rows[(-rows[:, 4]).argsort(kind="stable")]
+        if head.nms_free or head.task == "classify":
+            return ranked[: self.max_det]
+        if head.task == "obb":
+            return oriented.suppress(ranked, self.iou, self.max_det, self.agnostic)
+        return self._suppress(ranked)
 
-    def _suppress(self, ranked: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _suppress(self, ranked: Rows) -> Rows:
         # Only better boxes decide a box's fate, so once a prefix yields max_det the rest cannot matter.
         count = 2 * self.max_det
         while True:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from numpy.typing import NDArray
 
-from tfexport.contract import INPUT_NAME, METADATA_KEY, OUTPUT_NAME, Contract, parse_stored
+from tfexport.contract import METADATA_KEY, Contract, parse_stored
 from tfexport.errors import BadInput, Unavailable, summary
 from tfexport.runtime import gpus
-from tfexport.runtime.runner import Runner
+from tfexport.runtime.layouts import feed
+from tfexport.runtime.runner import Outputs, Runner
 
 _CUDA = "CUDAExecutionProvider"
 
@@ -57,8 +57,9 @@ class OnnxRunner(Runner):
         if stored is None:
             raise BadInput(f"{name} was not exported by tfexport, so its layout is unknown.", remedy)
         self.contract = parse_stored(Contract, stored, f"the metadata of {name}", remedy)
-        shapes = [tuple(tensor.shape) for tensor in (*self._session.get_inputs(), *self._session.get_outputs())]
-        if shapes != [self.contract.input_shape, self.contract.output_shape]:
+        shapes = {it.name: tuple(it.shape) for it in (*self._session.get_inputs(), *self._session.get_outputs())}
+        self._names = [port.name for port in self.contract.outputs]
+        if shapes != {port.name: port.shape for port in (self.contract.input, *self.contract.outputs)}:
             raise BadInput(f"the tensors of {name}, {shapes}, are not those that its metadata describes.", remedy)
         self.input = np.zeros(self.contract.input_shape, np.uint8)
 
@@ -77,16 +78,18 @@ class OnnxRunner(Runner):
             return summary(error)
         return None
 
-    def _run(self) -> NDArray[np.float32]:
-        output: NDArray[np.float32] = self._session.run(None, {INPUT_NAME: self.input})[0]
-        return output
+    def _run(self) -> Outputs:
+        return dict(zip(self._names, self._session.run(self._names, feed(self.contract, self.input)), strict=True))
 
     def time_network(self) -> float:
         if self._gpu_index is None:
             return super().time_network()
         binding = self._session.io_binding()  # with both ends on the GPU, so that no copy is timed
-        binding.bind_ortvalue_input(INPUT_NAME, ort.OrtValue.ortvalue_from_numpy(self.input, "cuda", self._gpu_index))
-        binding.bind_output(OUTPUT_NAME, "cuda", self._gpu_index)
+        ((name, tensor),) = feed(self.contract, self.input).items()
+        on_gpu = ort.OrtValue.ortvalue_from_numpy(tensor, "cuda", self._gpu_index)
+        binding.bind_ortvalue_input(name, on_gpu)
+        for name in self._names:
+            binding.bind_output(name, "cuda", self._gpu_index)
         binding.synchronize_inputs()
         start = time.perf_counter()
         self._session.run_with_iobinding(binding)

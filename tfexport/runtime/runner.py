@@ -4,13 +4,13 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tfexport.contract import Contract
 from tfexport.errors import BadInput
 from tfexport.images import Image
 
+Outputs = dict[str, NDArray[Any]]  # by the names of `Contract.outputs`
 R = TypeVar("R", bound="Runner")
 
 
@@ -24,15 +24,15 @@ class Runner(ABC):
     clock = "wall clock"  # what `time_network` measures with
     _last_run = 0.0
 
-    def run(self) -> NDArray[np.float32]:
-        """The output for `input`, valid until the next run."""
+    def run(self) -> Outputs:
+        """The outputs for `input`, valid until the next run."""
         start = time.perf_counter()
         output = self._run()
         self._last_run = time.perf_counter() - start
         return output
 
     @abstractmethod
-    def _run(self) -> NDArray[np.float32]: ...
+    def _run(self) -> Outputs: ...
 
     @abstractmethod
     def fork(self) -> "Runner":

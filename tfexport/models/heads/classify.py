@@ -1,0 +1,19 @@
+"""Classification: one probability for each class, and no boxes."""
+
+from typing import Any
+
+from ultralytics.nn.modules import Classify
+
+from tfexport.contract import Head
+from tfexport.models.heads.kind import Decoded, HeadKind
+
+
+class Classifier(HeadKind):
+    modules = (Classify,)
+
+    def describe(self, head: Any) -> Head:
+        channels = (("class", head.linear.out_features),)
+        return Head(kind=type(head).__name__, task="classify", strides=(), channels=channels)
+
+    def read(self, head: Any, result: Any) -> Decoded:
+        return Decoded(result[0].float())

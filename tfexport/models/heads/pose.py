@@ -1,0 +1,35 @@
+"""Keypoints: x, y and often a visibility for each, after the box."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from ultralytics.nn.modules import Pose, Pose26
+
+from tfexport.contract import Head
+from tfexport.models.heads.detect import AnchorFree, Decoder
+from tfexport.models.heads.kind import Decoded, by_anchor
+
+
+class KeypointDecoder(Decoder):
+    def forward(self, levels: list[Tensor]) -> Decoded:
+        boxes, maps = super().forward(levels), self.branch("cv4", levels)
+        if self.stock is Pose26:
+            maps, step, origin = self.branch("cv4_kpts", maps), self.strides, self.centres
+        else:
+            step, origin = 2 * self.strides, self.centres - self.strides / 2
+        assert self.described.keypoints
+        points = by_anchor(maps).unflatten(2, self.described.keypoints)
+        decoded = points[..., :2] * step[:, None] + origin[:, None]
+        if points.shape[3] == 3:
+            decoded = torch.cat([decoded, points[..., 2:].sigmoid()], dim=3)
+        return replace(boxes, extra=(decoded.flatten(2),))
+
+
+class Keypoints(AnchorFree):
+    modules = (Pose, Pose26)
+    decoder_class = KeypointDecoder
+
+    def describe(self, head: Any) -> Head:
+        return self.extended(head, "keypoint", head.nk, task="pose", keypoints=tuple(head.kpt_shape))
