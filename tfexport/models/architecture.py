@@ -18,6 +18,14 @@ Config = dict[str, Any]
 
 _STOCK = ROOT / "cfg" / "models"
 _HEADS_BY_LAYER = {"": {}, "-tf-p5": {22: 8}, "-tf": {19: 4, 22: 8}}  # the bottom-up C3k2 at P4 and P5
+_TASKS = {tasks.Segment: "segment", tasks.Pose: "pose", tasks.OBB: "obb", tasks.Classify: "classify"}
+_MODELS = {
+    "detect": tasks.DetectionModel,
+    "segment": tasks.SegmentationModel,
+    "pose": tasks.PoseModel,
+    "obb": tasks.OBBModel,
+    "classify": tasks.ClassificationModel,
+}
 # Ultralytics passes `activation` to eval().
 _ACTIVATION = re.compile(r"(torch\.)?nn\.[A-Za-z0-9]+\(( ?([a-z_]+=)?(-?[\d.]+(e-?\d+)?|True|False),?)*\)")
 
@@ -41,9 +49,14 @@ def input_channels(config: Config) -> int:
     return int(config.get("channels") or config.get("ch") or 3)
 
 
+def task_of(config: Config) -> str:
+    head = getattr(tasks, _rows(config)[-1][2], object)
+    return next((task for kind, task in _TASKS.items() if issubclass(head, kind)), "detect")
+
+
 def build_network(config: Config, name: str) -> nn.Module:
     try:
-        return _build(config, name)
+        network: nn.Module = _build(config, name)
     except BadInput:
         raise
     except Exception as error:  # Ultralytics' parser validates nothing, and fails in many ways
@@ -51,9 +64,10 @@ def build_network(config: Config, name: str) -> nn.Module:
             f"{name} does not describe a network that can be built: {type(error).__name__}: {summary(error)}",
             "Compare it with Ultralytics' yolo11.yaml: `nc`, `scales`, and rows of [from, repeats, module, args].",
         ) from error
+    return network
 
 
-def _build(config: Config, name: str) -> nn.Module:
+def _build(config: Config, name: str) -> Any:
     if "backbone" not in config or "head" not in config:
         raise BadInput(
             f"{name} has no `backbone` and `head`, so it is not a model YAML.", "A dataset's YAML goes after --data."
@@ -69,8 +83,9 @@ def _build(config: Config, name: str) -> nn.Module:
             row[2:] = ["Conv", row[3][:1]]
         else:
             _require_stock_layer(row[2], index, name)
-    network: nn.Module = tasks.DetectionModel(stock, ch=input_channels(config), verbose=False)
-    layers: Any = network.model
+    network: Any = _MODELS[task_of(config)](stock, ch=input_channels(config), verbose=False)
+    network.yaml = {**network.yaml, **copy.deepcopy({part: config[part] for part in ("backbone", "head")})}
+    layers = network.model
     for index, arguments in blocks.items():
         layers[index] = _transformer_for(layers[index], index, arguments)
     return network
