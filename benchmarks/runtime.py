@@ -4,54 +4,24 @@ import itertools
 import json
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
 from common import Targets, measure, parser, scratch
+from host import Replaying, host_time_rows, medians, timed
 
 import tfexport
 import tfexport.models
 from tfexport.images import read_image, stock_photographs
 from tfexport.runtime import gpus
 from tfexport.runtime.loading import open_artifact
-from tfexport.runtime.runner import Runner
 
 SIZES = {"640x480": (640, 480), "720p": (1280, 720), "1080p": (1920, 1080)}
 PHOTOGRAPH = stock_photographs()[0]
 OURS = "import cv2, sys, tfexport; assert len(tfexport.Detector(sys.argv[1], 'cpu')(cv2.imread(sys.argv[2])))"
 THEIRS = "import cv2, sys, ultralytics as u; assert len(u.YOLO(sys.argv[1])(cv2.imread(sys.argv[2]), device='cpu')[0])"
-
-
-class Replaying(Runner):
-    """Once `replay` is set, returns that output instead of running the network."""
-
-    def __init__(self, runner):
-        self._runner, self.replay = runner, None
-        self.contract, self.backend, self.input = runner.contract, runner.backend, runner.input
-
-    def _run(self):
-        self.output = self._runner.run() if self.replay is None else self.replay
-        return self.output
-
-    def fork(self):
-        twin = Replaying(self._runner.fork())
-        twin.replay = self.replay
-        return twin
-
-
-def timed(call):
-    start = time.perf_counter()
-    result = call()
-    return (time.perf_counter() - start) * 1e3, result
-
-
-def medians(peer, ours, rounds, burst=10):
-    """Turns of a few calls each, so that drift cancels while each side runs as it would alone."""
-    samples = [[[call() for _ in range(burst + 2)][2:] for call in (peer, ours)] for _ in range(rounds + 1)]
-    return np.median(samples[1:], axis=(0, 2))
 
 
 def host_rows(targets, checkpoint, artifact):
@@ -62,27 +32,10 @@ def host_rows(targets, checkpoint, artifact):
     crowd = cv2.resize(np.tile(photograph[380:920], (6, 5, 1)), (640, 640), interpolation=cv2.INTER_AREA)
     detector(crowd)
     cases = [(name, cv2.resize(photograph, size), 0.25, 5) for name, size in SIZES.items()]
-    cases.append(("2,000 candidates", crowd, float(np.sort(runner.output[0, :, 4])[-2001]), 2))
+    cases.append(("2,000 candidates", crowd, float(np.sort(runner.output["candidates"][0, :, 4])[-2001]), 2))
     cases.append(("720p, conf 0.001", cv2.resize(crowd, SIZES["720p"]), 0.001, 2))
     for name, frame, conf, target in cases:
-
-        def peer(frame=frame, conf=conf):
-            whole, results = timed(lambda: model.predict(frame, conf=conf, rect=False, device="cpu"))
-            return whole - results[0].speed["inference"]
-
-        def ours(frame=frame, conf=conf):
-            return timed(lambda: detector(frame, conf=conf))[0] - runner.time_network()
-
-        # A network on the CPU empties the caches between frames; one on a GPU, like a replayed one, does not.
-        cold = medians(peer, ours, rounds=4)
-        predictor = model.predictor
-        output = predictor.inference(predictor.preprocess([frame]))
-        runner.replay, predictor.inference = runner.output, lambda *_, output=output, **__: output
-        warm = medians(peer, ours, rounds=20)
-        runner.replay = None
-        del predictor.inference
-        targets.times_less(f"Host time, {name}", *warm, "ms", target)
-        targets.times_less("... between runs of a CPU network", *cold, "ms", None)
+        host_time_rows(targets, name, target, model, detector, runner, frame, conf)
 
     runner.replay, frame, resident = runner.output, cv2.resize(photograph, SIZES["720p"]), []
     for index, _ in enumerate(detector.stream(itertools.repeat(frame, 10_000))):

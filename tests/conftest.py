@@ -1,11 +1,13 @@
+import functools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import tfexport
 import tfexport.models  # imports Ultralytics offline, before any test does
-from tests import networks
+from tests import networks, trained
 from tfexport.images import read_image, stock_photographs
 from tfexport.runtime import gpus
 
@@ -58,6 +60,23 @@ def batched(checkpoint, tmp_path_factory):
 def yolo11n(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("yolo11n")
     return tfexport.build(data / "models" / "yolo11n.pt", out=out, builder="rtx", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def learned(tmp_path_factory):
+    """For a kind of head: a checkpoint that finds generated shapes, its validation images, and its FP16 artifact."""
+    kept = os.environ.get("TFEXPORT_TEST_TRAINED")  # a folder that keeps the checkpoints between runs
+    folder, out = Path(kept or tmp_path_factory.mktemp("trained")), tmp_path_factory.mktemp("heads")
+
+    @functools.cache
+    def make(kind):
+        path = folder / f"{kind}.pt"
+        model = path if path.exists() else trained.trained(kind, folder)
+        images, imgsz = trained.validation_images(kind, folder), 96 if kind == "classify" else (64, 96)
+        artifact = tfexport.build(model, imgsz=imgsz, out=out, builder="rtx", device="cpu")
+        return SimpleNamespace(model=model, images=images, imgsz=imgsz, artifact=artifact)
+
+    return make
 
 
 @pytest.fixture

@@ -127,7 +127,7 @@ def test_every_runtime_is_timed_on_a_gpu(checkpoint):
 def test_inspect(cli, checkpoint, artifact, kind):
     arguments = [checkpoint, "--imgsz", "96x128"] if kind == "checkpoint" else [getattr(artifact, kind)]
     subject = json.loads(cli("inspect", *arguments, "--json").stdout)["subject"]
-    assert (subject["anchors"], subject["facts"]["head"]["input_channels"]) == (240, [32, 64])
+    assert (subject["anchors"], subject["contract"]["head"]["features"]) == (240, [32, 64])
     assert [(it["module"], it["tokens"], it["fused"]) for it in subject["engine"]["attentions"]] == [
         ("model.5", 48, True)
     ]

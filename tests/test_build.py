@@ -8,7 +8,7 @@ import pytest
 
 import tfexport
 from tests import networks
-from tfexport.export import head
+from tfexport.export import network
 from tfexport.images import stock_photographs
 
 # Fails the process on any attempt to reach the network.
@@ -68,7 +68,7 @@ def test_no_artifact_holds_a_local_path(artifact, checkpoint):
 def test_failed_check_exits_1_and_changes_nothing(cli, checkpoint, tmp_path, monkeypatch):
     assert cli("export", checkpoint, "--imgsz", "64").exit_code == 0
     before = contents(tmp_path / "artifacts")
-    monkeypatch.setattr(head, "_fold_input_scaling", lambda network: True)
+    monkeypatch.setattr(network, "_fold_input_scaling", lambda network: True)
     result = cli("export", checkpoint, "--imgsz", "64", "--json")
     assert result.exit_code == 1
     assert "logit error" in result.stderr

@@ -59,7 +59,7 @@ def test_graph_is_static_native_and_fp16(batched):
     assert all(dim.dim_value > 0 for tensor in tensors.values() for dim in tensor.shape.dim)
     described = {name: (it.elem_type, [dim.dim_value for dim in it.shape.dim]) for name, it in tensors.items()}
     assert described["images"] == (onnx.TensorProto.UINT8, [3, 96, 128, 3])
-    assert described["detections"] == (onnx.TensorProto.FLOAT, [3, 240, 6])
+    assert described["candidates"] == (onnx.TensorProto.FLOAT, [3, 240, 6])
     convolutions = [node for node in graph.node if node.op_type == "Conv"]
     assert {tensors[node.output[0]].elem_type for node in convolutions} == {onnx.TensorProto.FLOAT16}
     softmax = [node for node in graph.node if node.op_type == "Softmax"][-1]

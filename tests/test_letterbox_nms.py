@@ -8,8 +8,9 @@ from ultralytics.data.augment import LetterBox
 from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import scale_boxes
 
-from tfexport.models.layouts import to_native_output
-from tfexport.runtime.letterbox import Canvas, Placement
+from tfexport.contract import Head
+from tfexport.runtime.layouts import _best_classes
+from tfexport.runtime.letterbox import Canvas
 from tfexport.runtime.nms import Selection
 
 sides = st.integers(1, 400) | st.sampled_from([32, 64, 96, 128, 192, 288, 384, 480])
@@ -46,8 +47,7 @@ def test_selection_equals_ultralytics(seed, count, conf, iou, classes, max_det, 
     boxes = np.vstack([random.integers(100, 300, (2, count)), random.integers(20, 90, (2, count))]) + 0.0
     scores = random.permutation(4 * count).reshape(4, count) / (4 * count)
     prediction = torch.tensor(np.vstack([boxes, scores])[None], dtype=torch.float32)
-    found = Selection(conf, iou, classes, max_det, agnostic)(
-        to_native_output(prediction)[0].numpy(), Placement(640, 640, 640, 640)
-    )
+    candidates = _best_classes(prediction[0].numpy(), 4)
+    found = Selection(conf, iou, classes, max_det, agnostic)(candidates, Head(kind="Detect", strides=[8], channels=[]))
     (expected,) = non_max_suppression(prediction, conf, iou, classes, agnostic, max_det=max_det)
-    np.testing.assert_array_equal(np.column_stack([found.xyxy, found.confidence, found.class_id]), expected.numpy())
+    np.testing.assert_array_equal(found, expected.numpy())

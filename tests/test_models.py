@@ -76,8 +76,6 @@ def test_yaml_takes_its_scale_from_the_name():
         ({"head": [[-1, 1, "TorchVision", [8, "resnet18"]]]}, "cannot build from a YAML"),
         ({"activation": "print('hello')"}, "not a plain layer"),
         ({"backbone": [[-1, 1]]}, "does not describe a network"),
-        ({"head": [[[3, 4], 1, "Segment", ["nc", 8, 16]]]}, "Segment head"),
-        ({"end2end": True}, "NMS-free"),
     ],
 )
 def test_bad_yaml_is_refused(tmp_path, changes, message):

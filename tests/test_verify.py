@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import cv2
@@ -12,8 +13,9 @@ import torch
 import tfexport
 from tests import networks
 from tests.fake_gpu import FakeGpu
-from tfexport.export import head, precision
+from tfexport.export import precision
 from tfexport.images import stock_photographs
+from tfexport.models.heads.detect import Decoder
 
 SIZE = (96, 128)
 
@@ -30,13 +32,20 @@ def swapped(decode, self, sides, logits):
     return decode(self, *torch.cat([logits, sides], 2).split([sides.shape[2], logits.shape[2]], 2))
 
 
+def scaled(factor):
+    return lambda decode, *it: replace(decode(*it), to_scores=lambda logits: factor * logits.sigmoid())
+
+
+def shifted(decode, self, *parts):
+    right = decode(self, *parts)
+    return replace(right, corners=right.corners + self.strides * torch.tensor([1, 0, 1, 0]))
+
+
 DECODING_FAULTS = {
     "Box and class channels are swapped": swapped,
-    "0.50 times PyTorch's": lambda decode, *it: decode(*it) * torch.tensor([1, 1, 1, 1, 0.5, 1]),
-    "0.93 times PyTorch's": lambda decode, *it: decode(*it) * torch.tensor([1, 1, 1, 1, 0.93, 1]),
-    "off by +1.0 cells in x and": lambda decode, self, *it: (
-        decode(self, *it) + self.steps[:, 2:3] * torch.tensor([1, 0, 1, 0, 0, 0])
-    ),
+    "0.50 times PyTorch's": scaled(0.5),
+    "0.93 times PyTorch's": scaled(0.93),
+    "off by +1.0 cells in x and": shifted,
     "levels are out of order": lambda decode, self, *it: decode(self, *(part.roll(48, 1) for part in it)),
     "permute is wrong": lambda decode, self, *it: decode(self, *(part.mT.reshape(part.shape) for part in it)),
 }
@@ -44,9 +53,9 @@ DECODING_FAULTS = {
 
 @pytest.mark.parametrize("cause", DECODING_FAULTS)
 def test_decoding_faults(checkpoint, tmp_path, monkeypatch, cause):
-    decode = head.NativeDetect.decode
+    decode = Decoder.decode
     with monkeypatch.context() as patch:
-        patch.setattr(head.NativeDetect, "decode", lambda *it: DECODING_FAULTS[cause](decode, *it))
+        patch.setattr(Decoder, "decode", lambda *it: DECODING_FAULTS[cause](decode, *it))
         path = exported(checkpoint, tmp_path, patch)
     verdict = tfexport.verify(path, checkpoint)
     assert not verdict.passed
@@ -132,9 +141,9 @@ def test_overflow_in_weights_is_kept_in_fp32(tmp_path):
 
 
 def test_fault_in_a_spare_batch_slot(checkpoint, tmp_path, monkeypatch):
-    decode = head.NativeDetect.decode
+    decode = Decoder.decode
     with monkeypatch.context() as patch:
-        patch.setattr(head.NativeDetect, "decode", lambda *it: decode(*it)[[0, 1, 1]])
+        patch.setattr(Decoder, "decode", lambda self, *it: decode(self, *(part[[0, 1, 1]] for part in it)))
         path = exported(checkpoint, tmp_path, patch, batch=3)
     assert not tfexport.verify(path, checkpoint).passed
 

@@ -9,6 +9,9 @@ from tfexport.contract import Contract
 from tfexport.images import Image
 from tfexport.runtime.letterbox import Canvas, Placement, place
 
+_BLUR = 0.6  # with the steps on either side of it, as wide as Pillow's filter
+_LONGEST = 8  # times the short side; more of a thin strip would be enlarged only to be cut off
+
 
 def canvas_for(contract: Contract, pixels: Image) -> Canvas:
     if contract.classifies:
@@ -21,20 +24,28 @@ class CentreCrop(Canvas):
 
     def _fit(self, frame: Image) -> Placement:
         (rows, columns), (height, width) = frame.shape[:2], self._pixels.shape[:2]
-        scaled = [height, width]  # only a square input keeps the frame's proportions
-        if height == width:
-            scaled = [height * side // min(rows, columns) for side in (rows, columns)]
-        top, left = round((scaled[0] - height) / 2), round((scaled[1] - width) / 2)
-        # Shrinking must average: halve while that is cheap, and end on a triangle filter from twice the size.
-        fine = 2 if rows > 1.25 * scaled[0] or columns > 1.25 * scaled[1] else 1
-        source: Any = frame
-        while source.shape[0] >= 4 * scaled[0] and source.shape[1] >= 4 * scaled[1]:
-            source = cv2.resize(source, (source.shape[1] // 2, source.shape[0] // 2))
-        source = cv2.resize(source, (fine * scaled[1], fine * scaled[0]))
-        source = source[fine * top : fine * (top + height), fine * left : fine * (left + width)]
-        if fine == 2:
-            source = cv2.resize(cv2.GaussianBlur(source, (3, 3), 0), (width, height))
-        np.copyto(self._pixels, source.reshape(self._pixels.shape))
         whole = Placement(rows, columns, rows, columns)
-        whole.gain = np.array([width / columns, height / rows] * 2, np.float32)  # its answer is for all of the frame
+        whole.gain = np.array([width / columns, height / rows] * 2, np.float32)  # the answer is for all of the frame
+        scaled = height, width
+        if height == width:  # only a square input keeps the frame's proportions
+            side = min(rows, columns)
+            spare_rows, spare_columns = (max(it - _LONGEST * side, 0) // 2 for it in (rows, columns))
+            frame = frame[spare_rows : rows - spare_rows, spare_columns : columns - spare_columns]
+            scaled = height * frame.shape[0] // side, width * frame.shape[1] // side
+        top, left = round((scaled[0] - height) / 2), round((scaled[1] - width) / 2)
+        np.copyto(self._pixels, _resized(frame, scaled, top, left, height, width).reshape(self._pixels.shape))
         return whole
+
+
+def _resized(image: Any, size: tuple[int, int], top: int, left: int, height: int, width: int) -> Any:
+    """A window of the image at another size. Shrinking halves while it can, and ends on a triangle filter."""
+    while True:
+        halved = [
+            given // 2 if given >= 4 * wanted else given for given, wanted in zip(image.shape, size, strict=False)
+        ]
+        if halved == list(image.shape[:2]):
+            break
+        image = cv2.resize(image, halved[::-1])
+    y, x = (2 if given > 1.25 * wanted else 1 for given, wanted in zip(image.shape, size, strict=False))
+    image = cv2.resize(image, (x * size[1], y * size[0]))[y * top : y * (top + height), x * left : x * (left + width)]
+    return cv2.resize(cv2.GaussianBlur(image, (2 * x - 1, 2 * y - 1), _BLUR), (width, height))
