@@ -37,14 +37,14 @@ def yolo_label_path(image: Path) -> Path:
     return Path(*parts)
 
 
-def yolo_labels(path: Path, classes: int, height: int, width: int) -> Labels:
-    """No file means a background image."""
+def yolo_labels(path: Path, classes: int, height: int, width: int, keypoints: bool = False) -> Labels:
+    """No file means a background image. With `keypoints`, what follows a box is not a polygon."""
     rows: dict[tuple[float, ...], None] = {}  # Ultralytics drops repeated lines too
     for number, line in enumerate(read_text(path).splitlines() if path.exists() else [], 1):
         if not line.strip():
             continue
         try:
-            class_id, box = _parse_line(line, classes)
+            class_id, box = _parse_line(line.split()[: 5 if keypoints else None], classes)
         except ValueError as error:
             raise BadInput(
                 f"{path}, line {number}: {error}.",
@@ -55,8 +55,8 @@ def yolo_labels(path: Path, classes: int, height: int, width: int) -> Labels:
     return coco_labels(list(rows))
 
 
-def _parse_line(line: str, classes: int) -> tuple[int, NDArray[np.float64]]:
-    first, *rest = map(float, line.split())
+def _parse_line(words: list[str], classes: int) -> tuple[int, NDArray[np.float64]]:
+    first, *rest = map(float, words)
     numbers = np.array(rest)
     if not (first.is_integer() and 0 <= first < classes):
         raise ValueError(f"class {first:g} is not among the dataset's {classes} classes")

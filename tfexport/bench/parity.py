@@ -50,7 +50,7 @@ def compare(
     progress: Progress = silent,
     min_agreement: float | None = None,
 ) -> Comparison:
-    """`reference` runs one image at a time, so a graph that mixes up the images of a batch is caught."""
+    """PyTorch as the `reference` runs one image at a time, so a graph that mixes up the images of a batch is caught."""
     contract = candidate.contract
     tally = _Tally(contract, dataset)
     for batch in batches(dataset.samples, contract):

@@ -1,6 +1,7 @@
 """`tfexport predict`."""
 
 import contextlib
+import itertools
 import json
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,10 @@ from tfexport.reports.page import UNTRAINED, Page
 
 def predict(
     artifact: shared.Artifact,
-    sources: Annotated[list[str], Argument(help="Images, videos, folders of them, or a camera's index.")],
+    sources: Annotated[
+        list[str],
+        Argument(help="Images, videos, folders of them, or a camera's index, after any further artifacts of a set."),
+    ],
     conf: Annotated[float, Option(help="The lowest confidence to keep.")] = 0.25,
     iou: Annotated[float, Option(help="Boxes that overlap a better one by more than this are dropped.")] = 0.7,
     classes: Annotated[list[str] | None, Option(help="Keep only these names or indices: person,2.")] = None,
@@ -35,9 +39,11 @@ def predict(
         from tfexport.predict.inputs import find_inputs
         from tfexport.predict.outputs import LINES, Outputs
         from tfexport.runtime.detector import Detector
+        from tfexport.runtime.loading import is_artifact
 
-        inputs = find_inputs(sources, out)
-        with Detector(artifact, device) as detector:
+        others = list(itertools.takewhile(is_artifact, map(Path, sources[:-1])))
+        inputs = find_inputs(sources[len(others) :], out)
+        with Detector([artifact, *others], device) as detector:
             wanted = [it for text in classes for it in _classes(text, detector.names)] if classes else None
             options = {"conf": conf, "iou": iou, "classes": wanted, "max_det": max_det, "agnostic_nms": agnostic_nms}
             detector([], **options)  # a bad option must not cost the last run's results

@@ -41,7 +41,7 @@ def _resized(image: Any, size: tuple[int, int], top: int, left: int, height: int
     """A window of the image at another size. Shrinking halves while it can, and ends on a triangle filter."""
     while True:
         halved = [
-            given // 2 if given >= 4 * wanted else given for given, wanted in zip(image.shape, size, strict=False)
+            given // 2 if given > 3.4 * wanted else given for given, wanted in zip(image.shape, size, strict=False)
         ]
         if halved == list(image.shape[:2]):
             break

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Generator, Iterable, Sequence
 from numbers import Integral
-from pathlib import Path
 from typing import Any, overload
 
 from tfexport.errors import BadInput
@@ -11,10 +10,10 @@ from tfexport.files import StrPath
 from tfexport.images import Image
 from tfexport.runtime import gpus, streaming
 from tfexport.runtime.detections import Detections
-from tfexport.runtime.lanes import LanePool
 from tfexport.runtime.loading import open_artifact
 from tfexport.runtime.nms import Selection
 from tfexport.runtime.runner import Runner
+from tfexport.runtime.sets import PoolSet
 
 Classes = int | str | Iterable[int | str] | None
 
@@ -23,16 +22,18 @@ class Detector:
     """Finds objects with an `.engine` or `.onnx` artifact. Any number of threads may share one.
 
     A frame is a uint8 array of any size, [H, W, 3] BGR or [H, W] grey. An engine also takes a GPU array
-    (`__cuda_array_interface__`) of the network's own size.
+    (`__cuda_array_interface__`) of its input's own size. Given a list of artifacts of one model, the detector
+    sends each frame to the size that fits it best.
     """
 
-    def __init__(self, artifact: StrPath | Runner, device: gpus.Device = None) -> None:
-        runner = artifact if isinstance(artifact, Runner) else open_artifact(Path(artifact), device)
-        self.contract = runner.contract
-        self.names = runner.contract.names
-        self.backend = runner.backend
-        self._pool = LanePool(runner)
-        self._close = weakref.finalize(self, self._pool.close)
+    def __init__(self, artifact: StrPath | Runner | Sequence[StrPath], device: gpus.Device = None) -> None:
+        given: Any = artifact if isinstance(artifact, list | tuple) else [artifact]
+        self._pools = PoolSet(it if isinstance(it, Runner) else open_artifact(it, device) for it in given)
+        self.contracts = self._pools.contracts
+        self.contract = self.contracts[0]
+        self.names = self.contract.names
+        self.backend = self._pools.backend
+        self._close = weakref.finalize(self, self._pools.close)
 
     @overload
     def __call__(self, frames: Image, **options: Any) -> Detections: ...
@@ -46,9 +47,9 @@ class Detector:
         selection = self._selection(**options)
         if not isinstance(frames, list | tuple):
             return self._detect([frames], selection)[0]
-        if len(frames) <= self.contract.batch:
+        if len(frames) <= (self.contract.batch if len(self.contracts) == 1 else 1):
             return self._detect(frames, selection) if frames else []
-        return list(streaming.stream(self._pool, frames, selection))
+        return list(streaming.stream(self._pools, frames, selection))
 
     def stream(self, frames: Iterable[Any], **options: Any) -> Generator[Detections, None, None]:
         """Yield each frame's detections in order, with the options of a call.
@@ -57,16 +58,17 @@ class Detector:
         """
         if len(getattr(frames, "shape", ())) in (2, 3):
             raise BadInput("stream() was given a single frame.", "Pass an iterable of frames, or call the detector.")
-        yield from streaming.stream(self._pool, frames, self._selection(**options))
+        yield from streaming.stream(self._pools, frames, self._selection(**options))
 
     def _detect(self, frames: Sequence[Any], selection: Selection) -> list[Detections]:
-        lane = self._pool.take()
+        pool = self._pools.choose(frames[0])
+        lane = pool.take()
         try:
             for frame in frames:
                 lane.add(frame)
             return lane.detect(selection)
         finally:
-            self._pool.give_back(lane)
+            pool.give_back(lane)
 
     def _selection(
         self,

@@ -10,16 +10,18 @@ from typing import Any
 from tfexport.runtime.detections import Detections
 from tfexport.runtime.lanes import LANES, Lane, LanePool
 from tfexport.runtime.nms import Selection
+from tfexport.runtime.sets import PoolSet
 
 
-def stream(pool: LanePool, frames: Iterable[Any], selection: Selection) -> Generator[Detections, None, None]:
+def stream(pools: PoolSet, frames: Iterable[Any], selection: Selection) -> Generator[Detections, None, None]:
     """One thread pulls and letterboxes frames; others run the network and NMS; the caller only collects."""
     source = iter(frames)
+    held: list[Any] = []  # a frame for another size than the batch that it ended
     batches: queue.SimpleQueue[Future[list[Detections]] | BaseException | None] = queue.SimpleQueue()
     room = threading.Semaphore(LANES + 1)
     stopped = threading.Event()
 
-    def detect(lane: Lane) -> list[Detections]:
+    def detect(pool: LanePool, lane: Lane) -> list[Detections]:
         try:
             return lane.detect(selection)
         finally:
@@ -27,16 +29,20 @@ def stream(pool: LanePool, frames: Iterable[Any], selection: Selection) -> Gener
 
     def fill_one(workers: ThreadPoolExecutor) -> bool:
         """Send off one batch, and say whether more may follow."""
-        for first in itertools.islice(source, 1):  # no lane is held while waiting for a batch to begin
+        for first in [held.pop()] if held else itertools.islice(source, 1):  # no lane waits for a batch to begin
+            pool = pools.choose(first)
             lane = pool.take()
             try:
                 for frame in itertools.chain([first], source):
+                    if pools.choose(frame) is not pool:
+                        held.append(frame)
+                        return True
                     lane.add(frame)
                     if lane.full or stopped.is_set():
                         return True
             finally:  # frames that came before a bad one still get their results
                 if lane.placements:
-                    batches.put(workers.submit(detect, lane))
+                    batches.put(workers.submit(detect, pool, lane))
                 else:
                     pool.give_back(lane)
         return False
