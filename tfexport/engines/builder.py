@@ -42,6 +42,7 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
         if library.flavour == "rtx":
             _configure_rtx(config, toolchain)
         else:
+            _configure_standard(config, toolchain)
             timings = _attach_timings(config, toolchain)
         serialized = builder.build_serialized_network(network, config)
         if monitor.interruption:
@@ -67,6 +68,14 @@ def _configure_rtx(config: Any, toolchain: Toolchain) -> None:
             config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{capability}"), index)
 
 
+def _configure_standard(config: Any, toolchain: Toolchain) -> None:
+    trt = toolchain.library.trt
+    if toolchain.hardware_compatible:
+        config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
+    if toolchain.version_compatible:
+        config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+
+
 def _attach_timings(config: Any, toolchain: Toolchain) -> Any:
     """Standard TensorRT times its kernels, for minutes. TensorRT-RTX times nothing and has no such cache."""
     for stored in (read_cache(_timings_name(toolchain)), b""):  # a damaged or foreign cache is refused
@@ -84,6 +93,7 @@ def _timings_name(toolchain: Toolchain) -> str:
 def _inspect(plan: bytes, toolchain: Toolchain) -> list[kernels.Kernel]:
     trt = toolchain.library.trt
     runtime = trt.Runtime(toolchain.library.logger)
+    runtime.engine_host_code_allowed = toolchain.version_compatible
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         return []  # the check, which comes next, reports why

@@ -1,7 +1,7 @@
 """Which TensorRT builds the engine, and for which GPUs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from tfexport.errors import BadInput, Unavailable
@@ -17,12 +17,26 @@ class Toolchain:
     library: tensorrt.Library
     target: tuple[int, ...]  # empty for TensorRT-RTX's portable default
     gpu: gpus.Gpu | None  # this machine's
+    hardware_compatible: bool = False
+    version_compatible: bool = False
 
     @property
     def tag(self) -> str:
         """The toolchain's part of an artifact's name."""
         flavour = "-trt" if self.library.flavour == "tensorrt" else ""
-        return flavour + "".join(f"-sm{capability}" for capability in self.target)
+        target = "-ampere-plus" if self.hardware_compatible else "".join(f"-sm{it}" for it in self.target)
+        return flavour + target + "-vc" * self.version_compatible
+
+    def compatible(self, hardware: bool, version: bool) -> "Toolchain":
+        """For more GPUs or later releases than this machine's."""
+        if (hardware or version) and self.library.flavour == "rtx":
+            raise BadInput(
+                f"--{'hardware' if hardware else 'version'}-compatible is for standard TensorRT, not TensorRT-RTX.",
+                "Build on a GPU with --builder tensorrt, or choose TensorRT-RTX's GPUs with --target.",
+            )
+        if hardware and self.target[0] < tensorrt.AMPERE:
+            raise BadInput(f"--hardware-compatible needs an Ampere or newer GPU, not {self.gpu}.", "Leave it out.")
+        return replace(self, hardware_compatible=hardware, version_compatible=version)
 
 
 def choose_toolchain(builder: str = "auto", target: str | None = None, device: gpus.Device = None) -> Toolchain:

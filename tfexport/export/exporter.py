@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 import onnx
 import onnx_ir as ir
 
-from tfexport import __version__
-from tfexport.contract import METADATA_KEY, Contract
+from tfexport import __version__, ultralytics_format
+from tfexport.contract import METADATA_KEY, Contract, Suppression
 from tfexport.export import attention, decoding, precision, rewrites
 from tfexport.export.arithmetic import multiply_adds
 from tfexport.export.graph import tidy
 from tfexport.export.naming import module_of, name_all
 from tfexport.export.ranges import RangeProbe
+from tfexport.export.suppression import add_suppression
 from tfexport.export.trace import trace
 from tfexport.images import Image
 from tfexport.manifest import FACTS_KEY, Facts, Head
@@ -51,14 +52,24 @@ def export(
         rewrites=changed,
         kept_fp32=tuple(dict.fromkeys(filter(None, map(module_of, kept)))),
     )
-    return OnnxFile(_serialize(graph, contract, facts), contract, facts)
-
-
-def _serialize(graph: ir.Model, contract: Contract, facts: Facts) -> bytes:
     tidy(graph)
     name_all(graph)
+    return _serialize(graph, contract, facts)
+
+
+def with_nms(finished: OnnxFile, nms: Suppression) -> OnnxFile:
+    """Last of all, so that neither FP16 nor calibration touches it."""
+    graph, contract = finished.graph(), finished.contract.model_copy(update={"nms": nms})
+    add_suppression(graph, contract)
+    return _serialize(graph, contract, finished.facts)
+
+
+def _serialize(graph: ir.Model, contract: Contract, facts: Facts) -> OnnxFile:
+    tidy(graph)
+    if contract.layout == "ultralytics":
+        graph.metadata_props.update({key: str(it) for key, it in ultralytics_format.metadata(contract).items()})
     graph.producer_name, graph.producer_version = "tfexport", __version__
     graph.metadata_props.update({METADATA_KEY: contract.model_dump_json(), FACTS_KEY: facts.model_dump_json()})
     data: bytes = ir.to_proto(graph).SerializeToString()
     onnx.checker.check_model(data, full_check=True)  # TensorRT-RTX accepts graphs that are not valid ONNX
-    return data
+    return OnnxFile(data, contract, facts)

@@ -74,7 +74,10 @@ class Builder:
 
     def constant(self, array: Any, dtype: Any = None) -> ir.Value:
         tensor = ir.tensor(np.asarray(array, dtype, order="C"))
-        self._graph.meta["constants"] = count = self._graph.meta.get("constants", 0) + 1
+        count = self._graph.meta.get("constants", 0) + 1
+        while f"constant_{count}" in self._graph.initializers:  # in a graph that was read from a file
+            count += 1
+        self._graph.meta["constants"] = count
         value = ir.val(f"constant_{count}", tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self._graph.register_initializer(value)
         return value

@@ -43,6 +43,7 @@ class Detector:
         """Detect in one frame, or in a list of any length.
 
         Options: `conf=0.25`, `iou=0.7`, `classes=None` (indices or names), `max_det=300`, `agnostic_nms=False`.
+        An artifact with NMS in its graph has its own defaults.
         """
         selection = self._selection(**options)
         if not isinstance(frames, list | tuple):
@@ -72,16 +73,23 @@ class Detector:
 
     def _selection(
         self,
-        conf: float = 0.25,
-        iou: float = 0.7,
+        conf: float | None = None,
+        iou: float | None = None,
         classes: Classes = None,
-        max_det: int = 300,
-        agnostic_nms: bool = False,
+        max_det: int | None = None,
+        agnostic_nms: bool | None = None,
     ) -> Selection:
-        if classes is None:
-            return Selection(conf, iou, None, max_det, agnostic_nms)
-        wanted = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
-        return Selection(conf, iou, [self._class_id(item) for item in wanted], max_det, agnostic_nms)
+        usual = self.contract.nms or Selection
+        if classes is not None:
+            wanted = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
+            classes = [self._class_id(item) for item in wanted]
+        return Selection(
+            usual.conf if conf is None else conf,
+            usual.iou if iou is None else iou,
+            classes,  # type: ignore[arg-type]
+            usual.max_det if max_det is None else max_det,
+            usual.agnostic if agnostic_nms is None else agnostic_nms,
+        )
 
     def _class_id(self, item: object) -> int:
         if item in self.names:

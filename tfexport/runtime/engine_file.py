@@ -1,5 +1,6 @@
 """Deciding whether an engine file is intact and can run here, before TensorRT sees it."""
 
+import re
 from pathlib import Path
 
 from tfexport.errors import BadInput, Unavailable
@@ -24,7 +25,7 @@ def find_record(path: Path, plan: bytes) -> tuple[Record, EngineRecord]:
 
 def require_runtime(name: str, engine: EngineRecord, device: gpus.Device) -> tuple[gpus.Gpu, tensorrt.Library]:
     """The GPU and the library to run an engine with. There is no fallback."""
-    built_for = f"{tensorrt.TITLES[engine.flavour]} {engine.version} on {tensorrt.describe_target(engine.target)}"
+    built_for = f"{tensorrt.TITLES[engine.flavour]} {engine.version} on {tensorrt.describe_gpus(engine)}"
 
     def mismatch(present: str, remedy: str) -> Unavailable:
         return Unavailable(f"{name} cannot run here.\nBuilt for: {built_for}.\nPresent: {present}.", remedy)
@@ -33,18 +34,19 @@ def require_runtime(name: str, engine: EngineRecord, device: gpus.Device) -> tup
     if gpu is None:
         present = "the CPU, as asked" if device == "cpu" else "no NVIDIA GPU with a working driver"
         raise mismatch(present, "Run it on such a GPU, or use the .onnx file, which also runs on a CPU.")
-    if not tensorrt.runs_on(engine.target, gpu.capability):
+    if not tensorrt.runs_on(engine, gpu.capability):
         raise mismatch(str(gpu), "Run `tfexport build` on this machine.")
     release = _release(engine.version)
-    remedy = f"Run `{tensorrt.install_command(engine.flavour, release)}`, or `tfexport build` on this machine."
+    remedy = f"Run `{tensorrt.install_command(engine.flavour, '.'.join(map(str, release)))}`, or `tfexport build` on this machine."
     try:
         library = tensorrt.load(engine.flavour)
     except Unavailable as error:
         raise mismatch(f"{gpu}, where {error.cause.rstrip('.')}", remedy) from error
-    if _release(library.version) != release:
+    present = _release(library.version)
+    if present != release and not (engine.version_compatible and present > release and present[0] == release[0]):
         raise mismatch(f"{library.title} on {gpu}", remedy)
     return gpu, library
 
 
-def _release(version: str) -> str:
-    return ".".join(version.split(".")[:3])
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", version)[:3])) or (0,)

@@ -32,15 +32,17 @@ class Engine:
         self.context = cuda.Context(gpu.index)
         try:
             with self.context:
-                self._load(plan)
+                self._load(plan, record)
         except BaseException:
             self.close()
             raise
 
-    def _load(self, plan: bytes) -> None:
+    def _load(self, plan: bytes, record: EngineRecord) -> None:
         trt = self.library.trt
         with self.library.logging() as log:
             self._runtime = trt.Runtime(self.library.logger)
+            if record.version_compatible:  # its plan holds the runtime that it was built with
+                self._runtime.engine_host_code_allowed = True
             self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise Unavailable(

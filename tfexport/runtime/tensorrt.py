@@ -8,10 +8,12 @@ from functools import cache
 from typing import Any
 
 from tfexport.errors import Unavailable, summary
+from tfexport.manifest import EngineRecord
 from tfexport.options import Flavour
 
 MODULES: dict[Flavour, str] = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 TITLES: dict[Flavour, str] = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
+AMPERE = 80
 RTX_TARGETS = (75, 80, 86, 89, 120, 121)
 
 
@@ -22,9 +24,15 @@ def install_command(flavour: Flavour, version: str | None = None) -> str:
     return "pip install 'tensorrt>=10.3'" if flavour == "tensorrt" else f"pip install {package}"
 
 
-def runs_on(target: tuple[int, ...], capability: int) -> bool:
-    """Whether an engine suits a GPU. No target means TensorRT-RTX's portable default."""
-    return capability in target if target else capability in (80, 86, 89) or capability >= 120
+def runs_on(engine: EngineRecord, capability: int) -> bool:
+    """No target means TensorRT-RTX's portable default."""
+    if engine.hardware_compatible:
+        return capability >= AMPERE
+    return capability in engine.target if engine.target else capability in (80, 86, 89) or capability >= 120
+
+
+def describe_gpus(engine: EngineRecord) -> str:
+    return f"sm{AMPERE} and newer, except Jetson" if engine.hardware_compatible else describe_target(engine.target)
 
 
 def describe_target(target: tuple[int, ...]) -> str:
