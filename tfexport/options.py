@@ -8,7 +8,8 @@ from typing import Literal, get_args
 
 from tfexport.errors import BadInput
 
-Precision = Literal["fp16", "fp32"]
+EightBit = Literal["int8", "fp8"]
+Precision = Literal["fp16", "fp32", EightBit]
 Layout = Literal["native", "ultralytics", "deepstream"]
 Flavour = Literal["tensorrt", "rtx"]
 SizeLike = int | str | Sequence[int]

@@ -1,0 +1,38 @@
+"""Running a graph for the sake of its inner tensors."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tfexport.contract import Contract
+from tfexport.export.graph import Array, Builder, tidy
+from tfexport.images import Image
+from tfexport.runtime.layouts import feed
+from tfexport.runtime.onnx_runner import open_session
+
+
+class Probe:
+    """It takes the model over: `outputs` become the only ones."""
+
+    def __init__(self, model: ir.Model, outputs: Sequence[ir.Value], contract: Contract, gpu: int | None) -> None:
+        model.graph.outputs.clear()
+        model.graph.outputs.extend(outputs)
+        tidy(model)
+        self._session, self._contract = open_session(serialized(model), gpu), contract
+
+    def run(self, pixels: Image) -> list[Array]:
+        return list(self._session.run(None, feed(self._contract, pixels)))
+
+
+def serialized(model: ir.Model) -> bytes:
+    return bytes(ir.to_proto(model).SerializeToString())
+
+
+def values_by_name(model: ir.Model) -> dict[str | None, ir.Value]:
+    """Names lead from a graph to its copies."""
+    return {value.name: value for node in model.graph for value in node.outputs}
+
+
+def after(value: ir.Value) -> Builder:
+    """Adds nodes ahead of the first one that reads `value`."""
+    return Builder(value.consumers()[0])

@@ -1,0 +1,125 @@
+"""Writing scales into the graph as QuantizeLinear and DequantizeLinear nodes, in the places where TensorRT fuses them.
+
+Gain and offset come straight after a source, so they join the kernel that makes it. A Concat's parts share one
+scale, so TensorRT moves its quantizer up to them. Residuals and MaxPools read the float tensor, and need no scale.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from tfexport.calib.formats import Format
+from tfexport.calib.layers import Layer, find_layers, passed_through
+from tfexport.calib.probe import after
+from tfexport.export.graph import Array, Builder, constant, inputs, shape, sole_consumer, tidy
+from tfexport.export.naming import module_of
+from tfexport.export.ranges import widened
+from tfexport.quantization import LayerScales
+
+
+def quantized(model: ir.Model, scales: Mapping[str, LayerScales], form: Format) -> ir.Model:
+    """A copy with these layers in eight bits."""
+    copy = model.clone()
+    writer = _Writer(copy, form)
+    for layer in find_layers(copy):
+        if layer.name in scales:
+            writer.quantize(layer, scales[layer.name])
+    tidy(copy)
+    return copy
+
+
+def simulated(model: ir.Model) -> ir.Model:
+    """A quantized graph in FP32, with its weights dequantized ahead: TensorRT's arithmetic, at a CPU's best speed."""
+    copy = widened(model)
+    for node in list(copy.graph):
+        if node.op_type == "DequantizeLinear" and (weight := constant(node.inputs[0])) is not None:
+            scales = _along(np.asarray(constant(node.inputs[1])), node.attributes["axis"].as_int(), weight.ndim)
+            node.outputs[0].replace_all_uses_with(Builder(node).constant(weight.astype(np.float32) * scales))
+    tidy(copy)
+    return copy
+
+
+class _Writer:
+    def __init__(self, model: ir.Model, form: Format) -> None:
+        self._graph, self._form = model.graph, form
+        self._named = set(model.graph)
+        self._made: dict[tuple[object, ...], ir.Value] = {}  # so that the readers of a tensor share its nodes
+
+    def quantize(self, layer: Layer, scales: LayerScales) -> None:
+        node, build = layer.node, Builder(layer.node)
+        gain, offset, mean = (np.array(it, np.float16) for it in (scales.gain, scales.offset, scales.mean))
+        weight = layer.weight
+        rounded, steps = self._form.quantize_rows(weight / gain[:, None].astype(np.float32))
+        # The bias takes the offset back out, and with it the mean error that rounding the weights makes.
+        restored = rounded.astype(np.float64) * steps[:, None, None]
+        centre = mean.astype(np.float64)
+        correction = weight.sum(axis=2) @ centre - restored.sum(axis=2) @ (centre * gain + offset)
+
+        x = self._conditioned(build, inputs(node)[0], layer.axis, gain, offset)
+        node.replace_input_with(0, self._round_trip(build, x, scales.scale))
+        node.replace_input_with(1, self._weights(build, layer, rounded, steps))
+        _add_to_bias(node, correction)
+        self._name_new_nodes(module_of(node))
+
+    def _conditioned(self, build: Builder, x: ir.Value, axis: int, gain: Array, offset: Array) -> ir.Value:
+        if (gain == 1).all() and not offset.any():
+            return x
+        key = x, gain.tobytes(), offset.tobytes()
+        if key not in self._made:
+            if (node := x.producer()) and (parts := passed_through(x, axis)):
+                ends = np.cumsum([shape(part)[1] for part in parts])[:-1]
+                shares = zip(parts, np.split(gain, ends), np.split(offset, ends), strict=True)
+                operands = [self._conditioned(build, part, axis, *rest) for part, *rest in shares]
+                self._made[key] = build.like(node, [*operands, *node.inputs[len(parts) :]], shape(x))
+            else:
+                result = build.op("Mul", [x, build.constant(_along(gain, axis, len(shape(x))))])
+                if offset.any():
+                    result = build.op("Add", [result, build.constant(_along(offset, axis, len(shape(x))))])
+                self._made[key] = result
+        return self._made[key]
+
+    def _round_trip(self, build: Builder, x: ir.Value, scale: float) -> ir.Value:
+        if (x, scale) not in self._made:
+            terms = [build.constant(scale, np.float16), build.constant(0, self._form.dtype.numpy())]
+            narrow = build.op("QuantizeLinear", [x, *terms], dtype=self._form.dtype)
+            self._made[x, scale] = build.op("DequantizeLinear", [narrow, *terms], dtype=ir.DataType.FLOAT16)
+        return self._made[x, scale]
+
+    def _weights(self, build: Builder, layer: Layer, rounded: Array, steps: Array) -> ir.Value:
+        dims = shape(layer.node.inputs[1])
+        stored = np.moveaxis(rounded.reshape(*rounded.shape[:2], *dims[2:]), (0, 1), layer.weight_axes)
+        operands = [build.constant(it) for it in (stored, steps, np.zeros(len(steps), stored.dtype))]
+        return build.op("DequantizeLinear", operands, dims, ir.DataType.FLOAT16, axis=layer.weight_axes[0])
+
+    def _name_new_nodes(self, module: str) -> None:
+        """As `naming` does. The older nodes keep their names, which a file's taps cannot be told from."""
+        for node in [node for node in self._graph if node not in self._named]:
+            node.name = f"{module}/{node.op_type}_{len(self._named)}"
+            node.outputs[0].name = f"{node.name}:0"
+            self._named.add(node)
+
+
+def _add_to_bias(node: ir.Node, correction: Array) -> None:
+    """A matrix product's bias is the Add after it. A layer with no bias gets one."""
+    if node.op_type == "MatMul":
+        product = node.outputs[0]
+        add = sole_consumer(product, "Add")
+        if add is None or constant(add.inputs[1]) is None:
+            build, uses = after(product), list(product.uses())
+            total = build.op("Add", [product, build.constant(correction, np.float16)])
+            for use in uses:
+                use.node.replace_input_with(use.idx, total)
+            return
+        holder, index = add, 1
+    else:
+        holder, index = node, 2
+        node.resize_inputs(3)
+    bias = constant(holder.inputs[index])
+    corrected = correction if bias is None else correction + bias
+    holder.replace_input_with(index, Builder(holder).constant(corrected, np.float16))
+
+
+def _along(vector: Array, axis: int, rank: int) -> Array:
+    """Shaped to broadcast along one axis."""
+    return vector.reshape([-1 if index == axis % rank else 1 for index in range(rank)])

@@ -1,0 +1,113 @@
+"""From statistics to scales, by least squared error.
+
+TensorRT gives a tensor one scale and no zero point, and a YOLO's channels differ in range tenfold. So each
+channel is multiplied by a gain that fills the range, and one that is lopsided, as after SiLU, is also moved by
+an offset. The readers' weights and biases undo both.
+
+A channel that answers to one class stays small until that class appears, so a range that fits the images too
+closely fails on the next ones. Each rule for ranges is therefore judged on images that did not set them.
+"""
+
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from tfexport.calib.formats import LEAST_SCALE, Format
+from tfexport.calib.layers import Layer, Source
+from tfexport.calib.statistics import EDGES, Statistics
+from tfexport.export.graph import Array
+from tfexport.quantization import LayerScales
+
+P=dict(eq=(0,.25,.5,.75),head=(.5,.63,.8,1,1.25,1.6,2),clip=8,wf=4)
+_LARGEST_GAIN = 64
+_CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
+_CLIPPED = (_CENTRES[:, None] - EDGES).clip(0) ** 2  # for a value in each bin, at each limit
+
+
+@dataclass(frozen=True)
+class _Rule:
+    equalization: float  # 0 gives every channel the tensor's range, and 1 its own
+    headroom: float  # below 1 it clips
+
+    def ranges(self, seen: Statistics, shifted: bool) -> tuple[Array, Array]:
+        """Each channel's least and greatest value."""
+        top = max(seen.peak.max(), LEAST_SCALE)
+        high = self.headroom * top * (seen.peak / top).clip(1 / _LARGEST_GAIN) ** self.equalization
+        return (np.maximum(-high, max(self.headroom, 1) * seen.low) if shifted else -high), high
+
+
+_FOR_ONE_IMAGE = _Rule(0, 1.6)
+
+
+def choose_scales(
+    layers: Sequence[Layer], blocks: Sequence[Mapping[Source, Statistics]], form: Format
+) -> dict[str, LayerScales]:
+    """`blocks` are of different images."""
+    readers: dict[Source, list[tuple[Layer, slice]]] = {}
+    for layer in layers:
+        for source, channels in layer.parts:
+            readers.setdefault(source, []).append((layer, channels))
+    ranges, means = {}, {}
+    for source, uses in readers.items():
+        parts = [block[source] for block in blocks]
+        whole = reduce(operator.add, parts)
+        shifted = form.uniform and all(layer.takes_offset for layer, _ in uses)
+        weights = [layer.weight[:, channels] for layer, channels in uses]
+        rule = _best_rule(parts, weights, shifted, form) if len(parts) > 1 else _FOR_ONE_IMAGE
+        P['log'].append((rule.equalization,rule.headroom))
+        ranges[source], means[source] = rule.ranges(whole, shifted), whole.mean
+
+    scales = {}
+    for layer, group in zip(layers, _groups(layers), strict=True):
+        widest = max(np.ptp(ranges[source], axis=0).max() for source in group)
+        scale = float(np.float16(max(widest / (2 * form.largest), LEAST_SCALE)))
+        low, high = np.concatenate([ranges[source] for source, _ in layer.parts], axis=1)
+        gain = (widest / (high - low)).clip(1, _LARGEST_GAIN) if form.uniform else np.ones(len(low))
+        offset = scale * np.rint(-(low + high) / 2 * gain / scale)  # whole steps, so that zero stays exact
+        mean = np.concatenate([means[source] for source, _ in layer.parts])
+        scales[layer.name] = LayerScales(scale=scale, gain=_halves(gain), offset=_halves(offset), mean=_halves(mean))
+    return scales
+
+
+def _best_rule(parts: Sequence[Statistics], weights: Sequence[Array], shifted: bool, form: Format) -> _Rule:
+    """By the squared error in the readers' outputs: from clipping, from rounding, and from rounding the weights."""
+    equalizations = P['eq'] if form.uniform else (0,)
+    rules = [_Rule(*it) for it in itertools.product(equalizations, P['head'])]
+    importance = sum(np.square(weight).sum(axis=(0, 2)) for weight in weights)
+    errors = np.zeros(len(rules))
+    for index, unseen in enumerate(parts):
+        seen = reduce(operator.add, [*parts[:index], *parts[index + 1 :]])
+        shares = unseen.histogram / unseen.histogram.sum(axis=1, keepdims=True)
+        clipped = shares @ _CLIPPED
+        for number, rule in enumerate(rules):
+            low, high = rule.ranges(seen, shifted)
+            step = (high - low) / (2 * form.largest)
+            spacing = 1 if form.uniform else shares @ form.spacing(_CENTRES / step[0]) ** 2
+            clipping = clipped[np.arange(len(high)), np.searchsorted(EDGES, high).clip(max=len(EDGES) - 1)]
+            errors[number] += importance @ (P['clip'] * clipping + spacing * step**2 / 12)
+    if form.uniform:
+        whole = reduce(operator.add, parts)
+        largest = [(np.abs(weight).max(axis=2), weight.shape[2]) for weight in weights]
+        for number, rule in enumerate(rules):
+            step = np.ptp(rule.ranges(whole, shifted), axis=0)
+            noise = sum(np.square((it * step).max(axis=1) / form.largest).sum() / 12 * taps for it, taps in largest)
+            errors[number] += len(parts) * P['wf'] * noise * (whole.variance / step**2).sum()
+    return rules[int(errors.argmin())]
+
+
+def _groups(layers: Sequence[Layer]) -> list[set[Source]]:
+    """For each layer, all the sources that must share its scale, since a Concat joins them somewhere."""
+    group_of: dict[Source, set[Source]] = {}
+    for layer in layers:
+        joined = set().union(*(group_of.get(source, {source}) for source, _ in layer.parts))
+        group_of.update(dict.fromkeys(joined, joined))
+    return [group_of[layer.parts[0][0]] for layer in layers]
+
+
+def _halves(values: Array) -> tuple[float, ...]:
+    """Rounded to FP16, in the fewest digits that keep that."""
+    return tuple(map(float, (values + 0.0).astype(np.float16).astype(str)))

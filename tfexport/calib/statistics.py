@@ -1,0 +1,106 @@
+"""What each channel of each source holds on real images, in memory that does not grow with their number."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from tfexport.bench.feed import Batch
+from tfexport.calib.layers import Source
+from tfexport.calib.probe import Probe, after, values_by_name
+from tfexport.contract import Contract
+from tfexport.export.graph import Array, shape
+from tfexport.export.ranges import widened
+
+# A magnitude's bin is the top bits of its FP16 form: eight bins to the octave, and no range to know beforehand.
+_DROPPED_BITS = 7
+BINS = 248
+EDGES = (np.arange(BINS + 1, dtype=np.uint16) << _DROPPED_BITS).view(np.float16).astype(np.float64).clip(max=65504)
+_LARGEST_BITS = (BINS << _DROPPED_BITS) - 1  # 65504
+_WINDOW = 4
+
+
+@dataclass
+class Statistics:
+    """One row for each channel. Those of two sets of images add up to those of their union."""
+
+    images: int
+    low: float  # of the whole tensor; at most 0
+    peak: Array  # the largest magnitude
+    means: Array  # summed over the images, as is the next
+    squares: Array
+    # Of the largest magnitude in each small window. That is cheap, and it weighs peaks, which are the objects.
+    histogram: Array
+
+    @classmethod
+    def empty(cls, channels: int) -> "Statistics":
+        peak, means, squares = np.zeros((3, channels))
+        return cls(0, 0, peak, means, squares, np.zeros((channels, BINS), np.float32))
+
+    def add(self, images: int, low: Array, means: Array, squares: Array, peaks: Array) -> None:
+        """Count one batch. A short one repeats its images, so it weighs only as many as it has."""
+        channels, bits = len(self.peak), np.minimum(peaks.view(np.uint16), _LARGEST_BITS)
+        self.images += images
+        self.low = min(self.low, float(low))
+        self.peak = np.maximum(self.peak, bits.max(axis=(0, 2, 3)).view(np.float16))
+        self.means += images * means.mean(axis=0).ravel()
+        self.squares += images * squares.mean(axis=0).ravel()
+        bins = (bits >> _DROPPED_BITS) + BINS * np.arange(channels).reshape(-1, 1, 1)
+        self.histogram += images * np.bincount(bins.ravel(), minlength=channels * BINS).reshape(channels, BINS)
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        return Statistics(
+            self.images + other.images,
+            min(self.low, other.low),
+            np.maximum(self.peak, other.peak),
+            self.means + other.means,
+            self.squares + other.squares,
+            self.histogram + other.histogram,
+        )
+
+    @property
+    def mean(self) -> Array:
+        return self.means / self.images
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(self.squares / self.images - self.mean**2).clip(0)
+
+
+class Observer:
+    """Runs the graph in FP32. The reductions are part of it, so little leaves a GPU."""
+
+    def __init__(self, model: ir.Model, contract: Contract, sources: Sequence[Source], gpu: int | None) -> None:
+        self._sources, copy = sources, widened(model)
+        twins = values_by_name(copy)
+        outputs = [it for source in sources for it in _reduce(twins[source.value.name], source.axis)]
+        self._probe = Probe(copy, outputs, contract, gpu)
+
+    def observe(self, batches: Iterable[Batch]) -> dict[Source, Statistics]:
+        totals = {source: Statistics.empty(source.channels) for source in self._sources}
+        for batch in batches:
+            outputs = self._probe.run(batch.pixels)
+            for index, total in enumerate(totals.values()):
+                total.add(len(batch.entries), *outputs[4 * index : 4 * index + 4])
+        return totals
+
+
+def _reduce(x: ir.Value, axis: int) -> list[ir.Value]:
+    """What `Statistics.add` takes."""
+    build, channels, window = after(x), shape(x)[axis], [_WINDOW, _WINDOW]
+    if axis != 1:
+        tokens = math.prod(shape(x)[:-1])
+        x = build.reshape(build.swap_last_axes(build.reshape(x, (tokens, channels))), (1, channels, tokens, 1))
+        window = [_WINDOW**2, 1]
+    maps, sides = shape(x)[:2], shape(x)[2:]
+    window = np.minimum(window, sides).tolist()
+    pooled = (*maps, *(-(-side // step) for side, step in zip(sides, window, strict=True)))
+    peaks = build.op("MaxPool", [build.op("Abs", [x])], pooled, kernel_shape=window, strides=window, ceil_mode=1)
+    return [
+        build.op("ReduceMin", [x], (), keepdims=0),
+        build.op("GlobalAveragePool", [x], (*maps, 1, 1)),
+        build.op("GlobalAveragePool", [build.op("Mul", [x, x])], (*maps, 1, 1)),
+        build.cast(peaks, ir.DataType.FLOAT16),
+    ]

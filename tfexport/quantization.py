@@ -1,0 +1,92 @@
+"""What is stored about an INT8 or FP8 build: a summary in the manifest, and the file that repeats the build."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from tfexport.contract import FORMAT, Stored
+from tfexport.options import EightBit
+
+CALIBRATION_KIND = "tfexport calibration"
+
+_Half = Annotated[float, Field(ge=-65504, le=65504)]
+_PositiveHalf = Annotated[float, Field(ge=2**-14, le=65504)]
+
+
+class Loss(Stored):
+    """What the quantized graph loses against the same graph in FP32, on images kept out of calibration."""
+
+    points: float  # 100 minus agreement
+    low: float  # a 95% interval
+    high: float
+    images: int
+    folds: int  # 1 for a plain hold-out
+    boxes: int  # the reference's confident ones
+    score_ratio: float | None  # None if no box was found again
+    score_drift: float
+    reference_map: float | None = None  # with labels
+    map: float | None = None
+    executed: str
+
+
+class Sensitivity(Stored):
+    layer: str
+    share: float  # of the graph's multiply-adds
+    error: float  # relative RMS error at the network's last layers, with this layer alone quantized
+
+
+class Quantization(Stored):
+    images_found: int
+    images_used: int  # fewer if they were sampled
+    images_calibrated: int  # fewer if some were held out
+    max_loss: float
+    loss: Loss | None
+    not_measured: str | None = None  # why there is no loss
+    share: float  # of the graph's multiply-adds
+    layers: tuple[str, ...]
+    pinned: tuple[str, ...] = ()  # by --keep-float
+    returned: tuple[str, ...] = ()  # to FP16, to meet the budget
+    loss_before_search: Loss | None = None
+    sensitivity: tuple[Sensitivity, ...] = ()  # the worst first
+    from_file: bool = False  # if so, all of the above is the first build's
+
+
+class Speed(Stored):
+    """The engine and its FP16 twin, timed in turns on a GPU."""
+
+    milliseconds: float
+    fp16_milliseconds: float
+    slower: bool  # beyond the noise of the timing
+
+
+class QuantizedKernels(Stored):
+    count: int  # convolutions and matrix products with 8-bit operands, in the builder's listing
+    speed: Speed | None = None
+
+
+class LayerScales(Stored):
+    """The layer reads `quantize((x * gain + offset) / scale)`. Its weights and bias undo gain and offset."""
+
+    scale: _PositiveHalf
+    gain: tuple[_PositiveHalf, ...]  # these three have one number for each input channel
+    offset: tuple[_Half, ...]
+    mean: tuple[_Half, ...]  # of x; it corrects the bias for the rounding of the weights
+
+    @model_validator(mode="after")
+    def _same_lengths(self) -> "LayerScales":
+        if not len(self.gain) == len(self.offset) == len(self.mean):
+            raise ValueError("gain, offset and mean differ in length")
+        return self
+
+
+class Calibration(Stored):
+    """The `.calib.json` file. With the checkpoint, it determines the graph."""
+
+    kind: Literal["tfexport calibration"]
+    format: int = FORMAT
+    precision: EightBit
+    source_sha256: str | None
+    parameters: int  # tells built-in models apart, which have no file
+    input_shape: tuple[int, int, int, int]  # batch, height, width, channels
+    summary: Quantization
+    layers: dict[str, LayerScales] = Field(min_length=1)
