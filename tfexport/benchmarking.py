@@ -15,6 +15,7 @@ from tfexport.bench.baseline import changes_since, parse_slowdown, read_baseline
 from tfexport.bench.feed import read_frame
 from tfexport.bench.monitor import Monitor
 from tfexport.bench.results import Benchmark, Hardware, ModuleTime, ObjectSizes, Row
+from tfexport.calib.request import parse_request
 from tfexport.datasets import Dataset, load_dataset
 from tfexport.engines.toolchain import Toolchain, choose_toolchain
 from tfexport.errors import BadInput, Unavailable
@@ -43,6 +44,9 @@ def benchmark(
     sizes: Sequence[SizeLike] = (640,),
     batches: Sequence[int] = (1,),
     precisions: Sequence[Precision] = ("fp16",),
+    calib: StrPath | None = None,
+    max_loss: float | None = None,
+    keep_float: Sequence[str] = (),
     optimize: bool = True,
     data: StrPath | None = None,
     imports: Sequence[str] = (),
@@ -64,6 +68,11 @@ def benchmark(
     dataset, slowdown, monitor = load_dataset(data), parse_slowdown(max_slowdown), Monitor(gpus.choose(device))
     hardware = Hardware(cpu=describe_cpu(), gpu=monitor.state())
     earlier = None if baseline is None else read_baseline(Path(baseline), hardware)
+    request = parse_request(precisions, calib, max_loss, keep_float, False, device, progress)
+    jobs = {
+        options: {path: Job(source, options, dataset, imports, progress, request) for path, source in sources.items()}
+        for options in settings
+    }
     toolchain: Toolchain | Unavailable
     try:
         toolchain = choose_toolchain(device=device)
@@ -77,8 +86,8 @@ def benchmark(
     modules: list[ModuleTime] = []
     for options in settings:
         contenders, artifacts = artifacts, []
-        for path, source in sources.items():
-            contenders += from_model(names[path], Job(source, options, dataset, imports, progress), toolchain, device)
+        for path, job in jobs[options].items():
+            contenders += from_model(names[path], job, toolchain, device)
         if contenders:
             timed, profiled = _race(contenders, dataset, seconds, monitor, progress)
             rows += timed

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from tfexport.bench.results import Row
+from tfexport.calib.request import suited
 from tfexport.checking import check_against
 from tfexport.contract import Contract
 from tfexport.engines.toolchain import Toolchain
@@ -14,6 +15,7 @@ from tfexport.files import digest, read_bytes
 from tfexport.manifest import Check, Facts, KernelSummary, read_manifest
 from tfexport.models.torch_runner import TorchRunner
 from tfexport.onnx_file import OnnxFile
+from tfexport.options import EIGHT_BITS
 from tfexport.pipeline import Job, make
 from tfexport.runtime import gpus
 from tfexport.runtime.engine_file import find_record
@@ -31,7 +33,7 @@ class Contender:
 
 
 def from_model(name: str, job: Job, toolchain: Toolchain | Unavailable, device: gpus.Device) -> list[Contender]:
-    product = make(job, toolchain if isinstance(toolchain, Toolchain) else None)
+    product = make(job, suited(toolchain, job.options.precision) if isinstance(toolchain, Toolchain) else None)
     model, onnx, engine = product.model, product.onnx, product.record.engine
     made = [product.record.onnx.check, *([engine.check] if engine and engine.check else [])]
 
@@ -48,8 +50,9 @@ def from_model(name: str, job: Job, toolchain: Toolchain | Unavailable, device: 
         return open_plan(product.plan, name, onnx.contract, engine, device)
 
     contender = partial(_contender, name, onnx.contract, onnx.facts, parity)
+    in_pytorch = contender("PyTorch", lambda: TorchRunner.deployed(model, onnx.contract, gpus.choose(device)))
     return [
-        contender("PyTorch", lambda: TorchRunner.deployed(model, onnx.contract, gpus.choose(device))),
+        *([] if onnx.contract.precision in EIGHT_BITS else [in_pytorch]),  # it would run in float under that name
         contender("ONNX Runtime", lambda: OnnxRunner(onnx.data, name, device)),
         contender("TensorRT", open_engine, engine.kernels if engine else None),
     ]

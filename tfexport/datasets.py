@@ -44,7 +44,8 @@ class Dataset:
         return np.arange(len(ours)) if len(ours) == len(theirs) else None
 
 
-def load_dataset(data: StrPath | None) -> Dataset:
+def load_dataset(data: StrPath | None, splits: Sequence[str] = ("val", "validation", "test", "train")) -> Dataset:
+    """Of a data.yaml, the first of `splits` that it has."""
     if data is None:
         return Dataset([Sample(path) for path in stock_photographs()], stock=True)
     path = Path(data).expanduser()
@@ -54,7 +55,7 @@ def load_dataset(data: StrPath | None) -> Dataset:
     if path.is_dir() or suffix in IMAGE_SUFFIXES:
         dataset = Dataset([Sample(image) for image in (find_files(path) if path.is_dir() else [path])])
     elif suffix in (".yaml", ".yml"):
-        dataset = _from_yaml(path)
+        dataset = _from_yaml(path, splits)
     elif suffix == ".json":
         dataset = _from_coco(path)
     else:
@@ -68,9 +69,9 @@ class NoImages(BadInput):
     """Bad input to most commands, but a failed check to a gate."""
 
 
-def _from_yaml(path: Path) -> Dataset:
+def _from_yaml(path: Path, splits: Sequence[str]) -> Dataset:
     config = read_yaml(path)  # its `download` key is never looked at
-    split = next((config[key] for key in ("val", "validation", "test", "train") if config.get(key)), None)
+    split = next((config[key] for key in splits if config.get(key)), None)
     if split is None:
         raise BadInput(f"{path} names no images.", "Add `val: images/val`, relative to the file.")
     given = Path(_portable(config.get("path") or ".")).expanduser()

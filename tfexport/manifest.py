@@ -6,6 +6,7 @@ from tfexport.contract import FORMAT, Contract, Stored, parse_stored
 from tfexport.errors import BadInput
 from tfexport.files import read_bytes
 from tfexport.options import Flavour
+from tfexport.quantization import Quantization, Speed
 
 FACTS_KEY = "tfexport.facts"
 
@@ -103,6 +104,7 @@ class OnnxRecord(Stored):
     sha256: str
     facts: Facts
     check: Check
+    quantization: Quantization | None = None
 
 
 class KernelSummary(Stored):
@@ -111,6 +113,7 @@ class KernelSummary(Stored):
     count: int
     traffic_bytes: int
     by_precision: dict[str, int]
+    eight_bit: int = 0  # convolutions and matrix products on INT8 or FP8
 
 
 class EngineRecord(Stored):
@@ -122,6 +125,7 @@ class EngineRecord(Stored):
     attentions: tuple[Attention, ...]
     check: Check | None = None
     not_executed: str | None = None  # why there is no check
+    speed: Speed | None = None  # of an INT8 or FP8 engine that was executed
 
 
 class Record(Stored):

@@ -14,6 +14,7 @@ Layout = Literal["native", "ultralytics", "deepstream"]
 Flavour = Literal["tensorrt", "rtx"]
 SizeLike = int | str | Sequence[int]
 
+EIGHT_BITS: tuple[EightBit, ...] = get_args(EightBit)
 DEFAULT_MODEL = "yolo11s-tf"
 MAX_SIDE = 4096
 MAX_BATCH = 256

@@ -1,4 +1,4 @@
-"""The way from a model to a checked artifact: load, export, check, build, check, write."""
+"""The way from a model to a checked artifact: load, export, quantize if asked, check, build, check, write."""
 
 import contextlib
 import gc
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tfexport import __version__
 from tfexport.bench.feed import pixels_of
+from tfexport.calib.request import Request, float_options, parse_request, suited
 from tfexport.datasets import Dataset, load_dataset
 from tfexport.engines import kernels
 from tfexport.engines.builder import build_engine
@@ -18,7 +19,7 @@ from tfexport.errors import CheckFailed, Unavailable
 from tfexport.files import StrPath, digest
 from tfexport.manifest import Check, EngineRecord, OnnxRecord, Record
 from tfexport.onnx_file import OnnxFile
-from tfexport.options import DEFAULT_MODEL, GraphOptions, Precision, Size, SizeLike
+from tfexport.options import DEFAULT_MODEL, EIGHT_BITS, GraphOptions, Precision, Size, SizeLike
 from tfexport.progress import Progress, silent
 from tfexport.runtime import gpus, tensorrt
 from tfexport.runtime.loading import open_plan
@@ -38,6 +39,11 @@ class Job:
     dataset: Dataset
     imports: Sequence[str]
     progress: Progress
+    request: Request | None = None  # for INT8 and FP8
+    reference: Runner | None = None  # to check against, if not PyTorch
+
+    def __post_init__(self) -> None:
+        float_options(self.options, self.request)  # it refuses what cannot be quantized
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Product:
     onnx: OnnxFile
     plan: bytes | None
     record: Record
+    calibration: bytes | None = None
 
 
 def build(
@@ -54,6 +61,10 @@ def build(
     imgsz: SizeLike = 640,
     batch: int = 1,
     precision: Precision = "fp16",
+    calib: StrPath | None = None,
+    max_loss: float | None = None,
+    keep_float: Sequence[str] = (),
+    sensitivity: bool = False,
     optimize: bool = True,
     out: StrPath = "artifacts",
     data: StrPath | None = None,
@@ -66,8 +77,10 @@ def build(
 ) -> Artifact:
     """Write a checked ONNX file, its TensorRT engine and their manifest. A failure changes no earlier file."""
     options = GraphOptions(Size.parse(imgsz), batch, precision, optimize)
-    job = Job(ModelSource.parse(model), options, load_dataset(data), imports, progress)
-    return _write(job, choose_toolchain(builder, target, device), Path(out), force)
+    source, dataset = ModelSource.parse(model), load_dataset(data)
+    request = parse_request([precision], calib, max_loss, keep_float, sensitivity, device, progress)
+    job = Job(source, options, dataset, imports, progress, request)
+    return _write(job, suited(choose_toolchain(builder, target, device), precision), Path(out), force)
 
 
 def export_onnx(
@@ -76,6 +89,10 @@ def export_onnx(
     imgsz: SizeLike = 640,
     batch: int = 1,
     precision: Precision = "fp16",
+    calib: StrPath | None = None,
+    max_loss: float | None = None,
+    keep_float: Sequence[str] = (),
+    sensitivity: bool = False,
     optimize: bool = True,
     out: StrPath = "artifacts",
     data: StrPath | None = None,
@@ -85,20 +102,43 @@ def export_onnx(
 ) -> Artifact:
     """As `build`, but stop after the checked ONNX file. It needs no TensorRT."""
     options = GraphOptions(Size.parse(imgsz), batch, precision, optimize)
-    job = Job(ModelSource.parse(model), options, load_dataset(data), imports, progress)
-    return _write(job, None, Path(out), force)
+    source, dataset = ModelSource.parse(model), load_dataset(data)
+    request = parse_request([precision], calib, max_loss, keep_float, sensitivity, None, progress)
+    return _write(Job(source, options, dataset, imports, progress, request), None, Path(out), force)
 
 
 def _write(job: Job, toolchain: Toolchain | None, out: Path, force: bool) -> Artifact:
     name = f"{job.source.stem}-{job.options.tag}{toolchain.tag if toolchain else ''}"
     destination = Destination(out.expanduser(), name, job.source.origin, force)
     product = make(job, toolchain)
-    return destination.commit(product.record, product.onnx.data, product.plan)
+    return destination.commit(product.record, product.onnx.data, product.plan, product.calibration)
 
 
 def make(job: Job, toolchain: Toolchain | None) -> Product:
     """Everything that a build makes, in memory."""
     model, onnx = load_and_export(job, toolchain)
+    if job.request and job.options.precision in EIGHT_BITS:
+        return _make_quantized(job, job.request, model, onnx, toolchain)
+    return _check_and_build(job, model, onnx, toolchain)
+
+
+def _make_quantized(job: Job, request: Request, model: "Model", fp16: OnnxFile, toolchain: Toolchain | None) -> Product:
+    from tfexport.calib.engine import assess_engine
+    from tfexport.calib.quantize import quantize
+
+    # The export itself is held to FP16's tolerances, which are far tighter.
+    _check_and_build(replace(job, dataset=replace(job.dataset, samples=job.dataset.samples[:2])), model, fp16, None)
+    quantized = quantize(fp16, job.options.precision, request, job.dataset, job.progress)
+    job = replace(job, dataset=quantized.dataset, reference=quantized.reference)
+    product = _check_and_build(job, model, quantized.onnx, toolchain)
+    checked, engine = product.record.onnx.model_copy(update={"quantization": quantized.summary}), product.record.engine
+    if toolchain and engine and product.plan:
+        engine = assess_engine(quantized, product.plan, engine, toolchain, job.progress)
+    record = product.record.model_copy(update={"onnx": checked, "engine": engine})
+    return replace(product, record=record, calibration=quantized.file)
+
+
+def _check_and_build(job: Job, model: "Model", onnx: OnnxFile, toolchain: Toolchain | None) -> Product:
     with OnnxRunner(onnx.data, "the exported graph", "cpu") as runner:
         checked = OnnxRecord(sha256=digest(onnx.data), facts=onnx.facts, check=_check(job, model, onnx, runner))
     plan = engine = None
@@ -110,7 +150,7 @@ def make(job: Job, toolchain: Toolchain | None) -> Product:
 
 
 def load_and_export(job: Job, toolchain: Toolchain | None) -> tuple["Model", OnnxFile]:
-    options = job.options
+    options = float_options(job.options, job.request)
     if toolchain and toolchain.library.flavour == "tensorrt":  # that rewrite works round TensorRT-RTX alone
         options = replace(options, skipped_rewrites=(*options.skipped_rewrites, "keep_convolutions"))
     with collector_paused():
@@ -150,9 +190,13 @@ def _check_engine(
 
 
 def _check(job: Job, model: "Model", onnx: OnnxFile, candidate: Runner) -> Check:
+    from tfexport.bench.parity import compare
     from tfexport.checking import check_against
 
-    check = check_against(model, candidate, onnx, job.dataset, job.progress).check
+    if job.reference:
+        check = compare(job.reference, candidate, job.dataset, job.progress).check
+    else:
+        check = check_against(model, candidate, onnx, job.dataset, job.progress).check
     if check.failures:
         error = CheckFailed(check.complaint, "Nothing was written.")
         error.check = check

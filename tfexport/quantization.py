@@ -1,16 +1,16 @@
 """What is stored about an INT8 or FP8 build: a summary in the manifest, and the file that repeats the build."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import Field, model_validator
 
 from tfexport.contract import FORMAT, Stored
 from tfexport.options import EightBit
 
-CALIBRATION_KIND = "tfexport calibration"
+CALIBRATION_KIND: Final = "tfexport calibration"
 
 _Half = Annotated[float, Field(ge=-65504, le=65504)]
-_PositiveHalf = Annotated[float, Field(ge=2**-14, le=65504)]
+_PositiveHalf = Annotated[float, Field(gt=0, le=65504)]
 
 
 class Loss(Stored):
@@ -59,14 +59,10 @@ class Speed(Stored):
     slower: bool  # beyond the noise of the timing
 
 
-class QuantizedKernels(Stored):
-    count: int  # convolutions and matrix products with 8-bit operands, in the builder's listing
-    speed: Speed | None = None
-
-
 class LayerScales(Stored):
     """The layer reads `quantize((x * gain + offset) / scale)`. Its weights and bias undo gain and offset."""
 
+    signature: str  # the operator and its weights' shape
     scale: _PositiveHalf
     gain: tuple[_PositiveHalf, ...]  # these three have one number for each input channel
     offset: tuple[_Half, ...]
@@ -89,4 +85,5 @@ class Calibration(Stored):
     parameters: int  # tells built-in models apart, which have no file
     input_shape: tuple[int, int, int, int]  # batch, height, width, channels
     summary: Quantization
+    layers_sha256: str
     layers: dict[str, LayerScales] = Field(min_length=1)

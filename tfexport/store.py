@@ -12,6 +12,7 @@ from tfexport.manifest import Manifest, Record, read_manifest
 
 _LOCK = ".tfexport.lock"
 _DRAFT = ".tfexport-draft"
+_TAKEN = "Choose another --out folder, or pass --force to replace it."
 _LONGEST_NAME = 255  # bytes, on the common file systems
 
 
@@ -24,6 +25,7 @@ class Artifact:
     manifest: Path
     record: Record
     stale_engine: Path | None = None  # an engine of the same name that was built from another ONNX file
+    calibration: Path | None = None  # for INT8 and FP8
 
 
 class Destination:
@@ -32,7 +34,8 @@ class Destination:
     def __init__(self, folder: Path, name: str, origin: str, force: bool) -> None:
         self._folder, self._origin, self._force = folder, origin, force
         self._onnx, self._engine, self._manifest = (folder / f"{name}.{end}" for end in ("onnx", "engine", "json"))
-        if len(os.fsencode(self._engine.name)) > _LONGEST_NAME:
+        self._calibration = folder / f"{name}.calib.json"
+        if len(os.fsencode(self._calibration.name)) > _LONGEST_NAME:
             raise BadInput(f"the artifact's name would be too long: {name}.", "Give the model a shorter file name.")
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -41,15 +44,19 @@ class Destination:
                 self._remove_drafts()
                 self._claim()
 
-    def commit(self, record: Record, onnx: bytes, plan: bytes | None) -> Artifact:
+    def commit(self, record: Record, onnx: bytes, plan: bytes | None, calibration: bytes | None = None) -> Artifact:
         with writing(self._folder), FileLock(self._folder / _LOCK):
             try:
-                return self._commit(record, onnx, plan)
+                return self._commit(record, onnx, plan, calibration)
             finally:
                 self._remove_drafts()
 
-    def _commit(self, record: Record, onnx: bytes, plan: bytes | None) -> Artifact:
+    def _commit(self, record: Record, onnx: bytes, plan: bytes | None, calibration: bytes | None) -> Artifact:
         earlier = self._claim()
+        # Alone in a folder, it was copied there to build from, and may be the only copy.
+        lone = calibration and not earlier and not self._force and self._calibration.exists()
+        if lone and read_bytes(self._calibration) != calibration:
+            raise BadInput(f"{self._calibration} exists, and is another calibration.", _TAKEN)
         onnx_owner, engine_owner = self._owners(earlier)
         kept = engine_owner if plan is None else None
         if kept and kept.onnx.sha256 == record.onnx.sha256:
@@ -61,6 +68,7 @@ class Destination:
             (self._manifest, _manifest(record, outgoing)),
             (self._onnx, onnx),
             *([(self._engine, plan)] if plan is not None else []),
+            *([(self._calibration, calibration)] if calibration else []),
             (self._manifest, _manifest(record, [kept] if kept else [])),
         ]
         drafts = [self._folder / f"{_DRAFT}{index}" for index in range(len(steps))]
@@ -69,22 +77,22 @@ class Destination:
         for draft, (path, _) in zip(drafts, steps, strict=True):
             draft.replace(path)
         stale = self._engine if record.engine is None and self._engine.exists() else None
-        return Artifact(self._onnx, self._engine if record.engine else None, self._manifest, record, stale)
+        engine, scales = self._engine if record.engine else None, self._calibration if calibration else None
+        return Artifact(self._onnx, engine, self._manifest, record, stale, scales)
 
     def _claim(self) -> list[Record]:
         """The records already under this name, if it is ours to replace."""
         present = [path for path in (self._onnx, self._engine, self._manifest) if path.exists()]
         if not present:
             return []
-        remedy = "Choose another --out folder, or pass --force to replace it."
         try:
             manifest = read_manifest(self._manifest)
         except BadInput as error:
             if self._force:
                 return []
-            raise BadInput(f"{present[0]} exists, and no readable manifest says what made it.", remedy) from error
+            raise BadInput(f"{present[0]} exists, and no readable manifest says what made it.", _TAKEN) from error
         if manifest.source.origin != self._origin and not self._force:
-            raise BadInput(f"{present[0]} was built from a {manifest.source.name} at another path.", remedy)
+            raise BadInput(f"{present[0]} was built from a {manifest.source.name} at another path.", _TAKEN)
         return manifest.records
 
     def _owners(self, records: list[Record]) -> tuple[Record | None, Record | None]:

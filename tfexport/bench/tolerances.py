@@ -1,4 +1,4 @@
-"""How far a result may be from PyTorch's. docs/parity.md gives the reason for each figure."""
+"""How far a result may be from PyTorch's. docs/parity.md and docs/int8.md give the reason for each figure."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ class Tolerance:
     map_loss: float
 
 
+_EIGHT_BITS = Tolerance(box_cells=2, logit=0.6, score=0.9, other_class=0.3, lost_boxes=0.1, agreement=85, map_loss=4)
 TOLERANCES: dict[Precision, Tolerance] = {
     "fp32": Tolerance(
         box_cells=0.005, logit=0.002, score=0.005, other_class=0.01, lost_boxes=0.002, agreement=99.5, map_loss=0.5
@@ -27,4 +28,6 @@ TOLERANCES: dict[Precision, Tolerance] = {
     "fp16": Tolerance(
         box_cells=0.15, logit=0.05, score=0.25, other_class=0.05, lost_boxes=0.02, agreement=97, map_loss=2
     ),
+    "int8": _EIGHT_BITS,
+    "fp8": _EIGHT_BITS,
 }

@@ -17,9 +17,6 @@ class Format:
     largest: int
     uniform: bool  # whether its numbers are evenly spaced
 
-    def round(self, values: Array) -> Array:
-        return (np.rint(values) if self.uniform else values).clip(-self.largest, self.largest).astype(self.dtype.numpy())
-
     def spacing(self, magnitudes: Array) -> Array:
         """The distance between neighbouring numbers there. E4M3 has three bits of mantissa, down to 2**-6."""
         if self.uniform:
@@ -30,20 +27,18 @@ class Format:
         """Eight-bit [outputs, inputs, taps] weights, and an FP16 scale for each output."""
         scales = (np.abs(weight).max(axis=(1, 2)) / self.largest).clip(LEAST_SCALE).astype(np.float16)
         exact = weight / scales[:, None, None].astype(np.float32)
-        if not Q[0]: return self.round(exact), scales
-        rounded, carried = np.empty(exact.shape, self.dtype.numpy()), np.zeros(exact.shape[:2], np.float32)
-        if Q[0]==1:
-            order=[0,1,2,5,4,3,6,7,8] if exact.shape[2]==9 else range(exact.shape[2])
-            for tap in order:
-                wanted = exact[:, :, tap] + Q[1]*carried
-                rounded[:, :, tap] = self.round(wanted)
-                carried = wanted - rounded[:, :, tap].astype(np.float32)
-            return rounded, scales
-        if Q[0]==2:
-            r=np.rint(exact); e=exact-r; k=np.rint(e.sum(2,keepdims=True)); s=np.sign(k)
-            rank=np.argsort(np.argsort(-e*s,axis=2),axis=2)
-            return self.round(r+s*(rank<np.abs(k))), scales
-Q=[0,1]
+        if not self.uniform:
+            return exact.clip(-self.largest, self.largest).astype(self.dtype.numpy()), scales
+        return _round_in_balance(exact).clip(-self.largest, self.largest).astype(np.int8), scales
+
+
+def _round_in_balance(weight: Array) -> Array:
+    """Neighbouring pixels are alike, so a kernel's errors should cancel: its closest calls go the other way."""
+    rounded = np.rint(weight)
+    error = weight - rounded
+    owed = np.rint(error.sum(axis=2, keepdims=True))
+    rank = np.argsort(np.argsort(-error * np.sign(owed), axis=2, kind="stable"), axis=2)
+    return np.asarray(rounded + np.sign(owed) * (rank < np.abs(owed)))
 
 
 FORMATS: dict[EightBit, Format] = {

@@ -43,6 +43,10 @@ class Layer:
         return -1 if self.node.op_type == "MatMul" else 1
 
     @property
+    def signature(self) -> str:
+        return f"{self.node.op_type} {'x'.join(map(str, shape(self.node.inputs[1])))}"
+
+    @property
     def weight_axes(self) -> tuple[int, int]:
         return _WEIGHT_AXES[self.node.op_type]
 

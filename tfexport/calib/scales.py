@@ -22,7 +22,11 @@ from tfexport.calib.statistics import EDGES, Statistics
 from tfexport.export.graph import Array
 from tfexport.quantization import LayerScales
 
-P=dict(eq=(0,.25,.5,.75),head=(.5,.63,.8,1,1.25,1.6,2),clip=8,wf=4)
+_EQUALIZATIONS = (0, 0.25, 0.5, 0.75)
+_HEADROOMS = (0.5, 0.63, 0.8, 1, 1.25, 1.6, 2)
+# Rounding activations makes white noise, which later layers average away. Clipping falls on the objects and
+# rounded weights err alike in neighbouring pixels, so the same squared error does more harm.
+_SYSTEMATIC = 4
 _LARGEST_GAIN = 64
 _CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 _CLIPPED = (_CENTRES[:, None] - EDGES).clip(0) ** 2  # for a value in each bin, at each limit
@@ -58,7 +62,6 @@ def choose_scales(
         shifted = form.uniform and all(layer.takes_offset for layer, _ in uses)
         weights = [layer.weight[:, channels] for layer, channels in uses]
         rule = _best_rule(parts, weights, shifted, form) if len(parts) > 1 else _FOR_ONE_IMAGE
-        P['log'].append((rule.equalization,rule.headroom))
         ranges[source], means[source] = rule.ranges(whole, shifted), whole.mean
 
     scales = {}
@@ -69,14 +72,16 @@ def choose_scales(
         gain = (widest / (high - low)).clip(1, _LARGEST_GAIN) if form.uniform else np.ones(len(low))
         offset = scale * np.rint(-(low + high) / 2 * gain / scale)  # whole steps, so that zero stays exact
         mean = np.concatenate([means[source] for source, _ in layer.parts])
-        scales[layer.name] = LayerScales(scale=scale, gain=_halves(gain), offset=_halves(offset), mean=_halves(mean))
+        scales[layer.name] = LayerScales(
+            signature=layer.signature, scale=scale, gain=_halves(gain), offset=_halves(offset), mean=_halves(mean)
+        )
     return scales
 
 
 def _best_rule(parts: Sequence[Statistics], weights: Sequence[Array], shifted: bool, form: Format) -> _Rule:
     """By the squared error in the readers' outputs: from clipping, from rounding, and from rounding the weights."""
-    equalizations = P['eq'] if form.uniform else (0,)
-    rules = [_Rule(*it) for it in itertools.product(equalizations, P['head'])]
+    equalizations = _EQUALIZATIONS if form.uniform else (0,)
+    rules = [_Rule(*it) for it in itertools.product(equalizations, _HEADROOMS)]
     importance = sum(np.square(weight).sum(axis=(0, 2)) for weight in weights)
     errors = np.zeros(len(rules))
     for index, unseen in enumerate(parts):
@@ -88,14 +93,14 @@ def _best_rule(parts: Sequence[Statistics], weights: Sequence[Array], shifted: b
             step = (high - low) / (2 * form.largest)
             spacing = 1 if form.uniform else shares @ form.spacing(_CENTRES / step[0]) ** 2
             clipping = clipped[np.arange(len(high)), np.searchsorted(EDGES, high).clip(max=len(EDGES) - 1)]
-            errors[number] += importance @ (P['clip'] * clipping + spacing * step**2 / 12)
+            errors[number] += importance @ (_SYSTEMATIC * clipping + spacing * step**2 / 12)
     if form.uniform:
         whole = reduce(operator.add, parts)
         largest = [(np.abs(weight).max(axis=2), weight.shape[2]) for weight in weights]
         for number, rule in enumerate(rules):
             step = np.ptp(rule.ranges(whole, shifted), axis=0)
             noise = sum(np.square((it * step).max(axis=1) / form.largest).sum() / 12 * taps for it, taps in largest)
-            errors[number] += len(parts) * P['wf'] * noise * (whole.variance / step**2).sum()
+            errors[number] += len(parts) * _SYSTEMATIC * noise * (whole.variance / step**2).sum()
     return rules[int(errors.argmin())]
 
 

@@ -14,6 +14,16 @@ ImageSize = Annotated[str, Option("--imgsz", help="640, or 384x640 with the heig
 Batch = Annotated[int, Option("--batch", help="Images in each run of the network.")]
 Fp16 = Annotated[bool, Option("--fp16", help="Half precision (the default).")]
 Fp32 = Annotated[bool, Option("--fp32", help="Full precision.")]
+Int8 = Annotated[bool, Option("--int8", help="Eight-bit integers; needs --calib.")]
+Fp8 = Annotated[bool, Option("--fp8", help="Eight-bit floats, for Ada and newer; needs --calib.")]
+Calib = Annotated[
+    Path | None,
+    Option("--calib", help="Typical images (a folder, data.yaml or video), or an earlier build's .calib.json file."),
+]
+MaxLoss = Annotated[float | None, Option("--max-loss", help="Agreement points that eight bits may lose. Default: 5.")]
+KeepFloat = Annotated[
+    list[str] | None, Option("--keep-float", metavar="GLOB", help="Modules to keep in FP16: 'model.2.*'. Repeatable.")
+]
 Optimize = Annotated[bool, Option("--optimize/--no-optimize", help="Apply the exact graph rewrites.")]
 Out = Annotated[Path, Option("--out", help="The folder to write to.")]
 Data = Annotated[Path | None, Option("--data", help="Images to check on: a folder, a data.yaml or a COCO JSON file.")]
@@ -30,7 +40,13 @@ Force = Annotated[bool, Option("--force", help="Replace an artifact of this name
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 
 
-def precision(fp16: bool, fp32: bool) -> Precision:
-    if fp16 and fp32:
-        raise BadInput("--fp16 and --fp32 exclude each other.", "Pass one of them.")
-    return "fp32" if fp32 else "fp16"
+def precisions(fp16: bool, fp32: bool, int8: bool = False, fp8: bool = False) -> list[Precision]:
+    flags: dict[Precision, bool] = {"fp16": fp16, "fp32": fp32, "int8": int8, "fp8": fp8}
+    return [name for name, given in flags.items() if given] or ["fp16"]
+
+
+def precision(fp16: bool, fp32: bool, int8: bool = False, fp8: bool = False) -> Precision:
+    first, *others = precisions(fp16, fp32, int8, fp8)
+    if others:
+        raise BadInput(f"--{first} and --{others[0]} exclude each other.", "Pass one of them.")
+    return first

@@ -9,7 +9,6 @@ from typer import Argument, Option
 from tfexport.cli import arguments as shared
 from tfexport.cli.terminal import show, working
 from tfexport.errors import BadInput, CheckFailed
-from tfexport.options import Precision
 from tfexport.reports import formats
 
 
@@ -21,7 +20,12 @@ def bench(
     imgsz: Annotated[list[str] | None, Option(help="Sizes to build models at: 320,640,384x640. Default: 640.")] = None,
     batch: Annotated[list[str] | None, Option(help="Batches to build models at: 1,8. Default: 1.")] = None,
     fp16: shared.Fp16 = False,
-    fp32: Annotated[bool, Option("--fp32", help="Full precision; with --fp16, both.")] = False,
+    fp32: Annotated[bool, Option("--fp32", help="Full precision. Give several precisions to time each.")] = False,
+    int8: shared.Int8 = False,
+    fp8: shared.Fp8 = False,
+    calib: shared.Calib = None,
+    max_loss: shared.MaxLoss = None,
+    keep_float: shared.KeepFloat = None,
     optimize: shared.Optimize = True,
     data: shared.Data = None,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to time each setting.")] = 20,
@@ -37,13 +41,15 @@ def bench(
         from tfexport import benchmarking
         from tfexport.reports.benchmark import benchmark_page
 
-        formats.require_writable(reports or [], [*map(Path, subjects or []), data, baseline])
-        asked: dict[Precision, bool] = {"fp16": fp16 or not fp32, "fp32": fp32}
+        formats.require_writable(reports or [], [*map(Path, subjects or []), data, baseline, calib])
         result = benchmarking.benchmark(
             subjects or benchmarking.DEFAULT_MODELS,
             sizes=_listed(imgsz or ["640"]),
             batches=[_whole(it) for it in _listed(batch or ["1"])],
-            precisions=[precision for precision, wanted in asked.items() if wanted],
+            precisions=shared.precisions(fp16, fp32, int8, fp8),
+            calib=calib,
+            max_loss=max_loss,
+            keep_float=keep_float or (),
             optimize=optimize,
             data=data,
             imports=imports or (),

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfexport.manifest import Attention, KernelSummary
+from tfexport.options import EIGHT_BITS
 
 _NOT_KERNELS = frozenset(["signal", "wait", "NoOp", "Constant"])
 # TensorRT spells a type differently in each version and layout: "Half", "Channel major FP16 format ...".
@@ -16,6 +17,7 @@ _TYPES = {
     "fp32": (4, r"Float|FP32"),
     "uint8": (1, r"UInt8|UINT8"),
     "int8": (1, r"Int8|INT8"),
+    "fp8": (1, r"FP8|Fp8|E4M3"),
     "int32": (4, r"Int32|INT32"),
     "int64": (8, r"Int64|INT64"),
     "bool": (1, r"Bool|BOOL"),
@@ -26,6 +28,7 @@ _ROW = re.compile(
     re.MULTILINE,
 )
 _TENSOR = re.compile(r"Dimensions: \[([\d,]*)\].*?Datatype: (\w+)")
+_PRODUCT = re.compile(r"/(Conv|MatMul)_\d")
 _ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\]")
 
 
@@ -54,6 +57,12 @@ class Kernel:
     @property
     def traffic(self) -> int:
         return sum(tensor.bytes for tensor in (*self.inputs, *self.outputs))
+
+    @property
+    def multiplies_eight_bits(self) -> bool:
+        """A kernel that only copies or converts such numbers does not count."""
+        narrow = any(tensor.dtype in EIGHT_BITS for tensor in self.inputs)
+        return narrow and any(_PRODUCT.search(name) for name in (self.name, *self.nodes))
 
 
 def from_log(listing: str) -> list[Kernel]:
@@ -97,6 +106,7 @@ def summarize(kernels: Sequence[Kernel]) -> KernelSummary | None:
         count=len(kernels),
         traffic_bytes=sum(kernel.traffic for kernel in kernels),
         by_precision=dict(precisions.most_common()),
+        eight_bit=sum(kernel.multiplies_eight_bits for kernel in kernels),
     )
 
 

@@ -1,9 +1,11 @@
 """What `build` and `export` say about their artifact."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from tfexport.contract import Contract
 from tfexport.manifest import Check, EngineRecord
+from tfexport.reports import quantization
 from tfexport.reports.page import UNTRAINED, Page
 from tfexport.runtime import tensorrt
 from tfexport.store import Artifact
@@ -13,10 +15,14 @@ _WITH_BOXES = ("reference boxes", "missed boxes", "extra boxes", "agreement", "m
 
 
 def build_page(artifact: Artifact) -> Page:
-    files = {name: getattr(artifact, name) for name in ("onnx", "engine", "manifest", "stale_engine")}
+    files = {name: getattr(artifact, name) for name in ("onnx", "engine", "manifest", "stale_engine", "calibration")}
     record = artifact.record
     document = {"ok": True, "files": files, **record.model_dump()}
-    return Page(describe_model(record.source.name, record.contract), list(_lines(artifact)), [], document)
+    title, summary = describe_model(record.source.name, record.contract), record.onnx.quantization
+    tables = quantization.sensitivity_tables(summary, record.contract.precision)
+    return Page(
+        title, list(_lines(artifact)), tables, document, (), partial(quantization.sensitivity_pictures, summary)
+    )
 
 
 def describe_model(name: str, contract: Contract) -> str:
@@ -32,9 +38,15 @@ def _lines(artifact: Artifact) -> Iterator[str]:
     yield from (f"  {line}" for line in (*_check(onnx.check), *onnx.check.notes))
     if onnx.facts.kept_fp32:
         yield f"  Kept in FP32, for numbers near or past FP16's range: {', '.join(onnx.facts.kept_fp32)}"
+    precision = artifact.record.contract.precision
+    if onnx.quantization:
+        yield f"\nScales    {artifact.calibration}"
+        yield from (f"  {line}" for line in quantization.quantization_lines(onnx.quantization, precision))
     if engine:
         yield f"\nEngine    {artifact.engine}"
         yield from (f"  {line}" for line in _engine(engine))
+        if onnx.quantization:
+            yield from (f"  {line}" for line in quantization.engine_lines(engine, precision))
     if artifact.stale_engine:
         yield f"\n{artifact.stale_engine} is still from an earlier graph: `tfexport build` renews it."
     yield f"\nManifest  {artifact.manifest}"
@@ -54,6 +66,7 @@ def _engine(engine: EngineRecord) -> Iterator[str]:
 
 
 def _check(check: Check) -> Iterator[str]:
-    yield f"Matches PyTorch on {check.images} image{'s' * (check.images != 1)}. Executed by {check.executed}."
+    reference = "PyTorch" if check.reference.startswith("PyTorch") else check.reference
+    yield f"Matches {reference} on {check.images} image{'s' * (check.images != 1)}. Executed by {check.executed}."
     shown = _ALWAYS + _WITH_BOXES * bool(check["reference boxes"])
     yield ", ".join(f"{measure.name} {measure.reading}" for measure in check.measures if measure.name in shown)

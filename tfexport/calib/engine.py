@@ -1,0 +1,48 @@
+"""Whether an engine really computes in eight bits, and whether that made it faster."""
+
+from tfexport.bench import latency
+from tfexport.bench.feed import read_frame
+from tfexport.calib.quantize import Quantized
+from tfexport.engines.builder import build_engine
+from tfexport.engines.toolchain import Toolchain
+from tfexport.errors import CheckFailed
+from tfexport.files import digest
+from tfexport.manifest import EngineRecord
+from tfexport.progress import Progress
+from tfexport.quantization import Speed
+from tfexport.runtime import tensorrt
+from tfexport.runtime.loading import open_plan
+
+_SECONDS = 3
+
+
+def assess_engine(
+    quantized: Quantized, plan: bytes, record: EngineRecord, toolchain: Toolchain, progress: Progress
+) -> EngineRecord:
+    """Fails if the builder fell back to float. An engine that was executed is also timed against FP16."""
+    precision, layers = quantized.onnx.contract.precision.upper(), len(quantized.summary.layers)
+    # Not one for each layer: the builder may merge sibling layers, or keep an odd one in float.
+    if record.kernels and 2 * record.kernels.eight_bit < layers:
+        raise CheckFailed(
+            f"{toolchain.library.title} fell back to float for {tensorrt.describe_target(record.target)}: its listing "
+            f"has {record.kernels.eight_bit} {precision} kernels for {layers} quantized layers.",
+            "Use --fp16, or another --target. Nothing was written.",
+        )
+    if not (record.check and toolchain.gpu):
+        return record
+    twin, gpu = build_engine(quantized.fp16.data, toolchain, progress).plan, toolchain.gpu.index
+    progress(f"Timing {precision} against FP16")
+    frames = [read_frame(quantized.dataset.samples[0], quantized.onnx.contract)]
+    with (
+        open_plan(plan, "the new engine", quantized.onnx.contract, record, gpu) as ours,
+        open_plan(
+            twin, "its FP16 twin", quantized.fp16.contract, record.model_copy(update={"sha256": digest(twin)}), gpu
+        ) as theirs,
+    ):
+        narrow, wide = (
+            it.network for it in latency.time_in_turns([ours, theirs], [frames] * 2, _SECONDS, lambda _: None)
+        )
+    timed, base = latency.summarize(narrow, 1, ("FP16", wide)), latency.summarize(wide, 1, None)
+    assert timed.ratio
+    speed = Speed(milliseconds=timed.median, fp16_milliseconds=base.median, slower=timed.ratio.low > 1)
+    return record.model_copy(update={"speed": speed})

@@ -1,0 +1,103 @@
+"""What `--calib` and its fellow options ask for, validated before any heavy import or work."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from pathlib import Path
+
+from tfexport.calib.images import ImageSet, find_images
+from tfexport.calib.stored import read_calibration
+from tfexport.engines.toolchain import Toolchain
+from tfexport.errors import BadInput, CheckFailed
+from tfexport.files import StrPath, read_bytes
+from tfexport.options import EIGHT_BITS, GraphOptions, Precision
+from tfexport.progress import Progress, silent
+from tfexport.quantization import CALIBRATION_KIND, Calibration
+from tfexport.runtime import gpus
+from tfexport.runtime.tensorrt import RTX_TARGETS
+
+DEFAULT_MAX_LOSS = 5.0
+_FIRST_WITH_FP8 = 89
+_TURING = 75
+# The first makes a transposed convolution, which has no eight-bit kernel; the second, two layers out of one.
+_SKIPPED_REWRITES = ("upsample", "split_convolution")
+
+
+@dataclass(frozen=True)
+class Request:
+    source: ImageSet | Calibration
+    max_loss: float | None  # None if it was not given
+    keep_float: tuple[str, ...]
+    sensitivity: bool  # measure it even if the budget is met
+    device: gpus.Device
+
+
+def parse_request(
+    precisions: Collection[Precision],
+    calib: StrPath | None,
+    max_loss: float | None = None,
+    keep_float: Sequence[str] = (),
+    sensitivity: bool = False,
+    device: gpus.Device = None,
+    progress: Progress = silent,
+) -> Request | None:
+    """None if nothing is to be quantized."""
+    if not set(precisions) & set(EIGHT_BITS):
+        given = {"--calib": calib is not None, "--max-loss": max_loss is not None, "--keep-float": bool(keep_float)}
+        if stray := [option for option, present in given.items() if present]:
+            raise BadInput(f"{stray[0]} is for INT8 and FP8 builds.", "Add --int8 or --fp8, or leave it out.")
+        return None
+    if calib is None:
+        return None  # `float_options` refuses it
+    if max_loss is not None and not (isinstance(max_loss, float | Real) and 0 <= max_loss <= 100):
+        raise BadInput(f"--max-loss is {max_loss!r}.", "Give agreement points, from 0 to 100.")
+    path = Path(calib).expanduser()
+    source = read_calibration(path) if _is_calibration(path) else find_images(path, progress)
+    globs = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
+    return Request(source, max_loss, globs, sensitivity, device)
+
+
+def float_options(options: GraphOptions, request: Request | None) -> GraphOptions:
+    """What to export: for INT8 or FP8, the FP16 graph that is then quantized."""
+    if options.precision not in EIGHT_BITS:
+        return options
+    if request is None:
+        raise BadInput(
+            f"--{options.precision} needs --calib.",
+            "Pass a folder of typical images, a data.yaml, a video, or the .calib.json file of an earlier build.",
+        )
+    if isinstance(stored := request.source, Calibration):
+        batch, height, width = stored.input_shape[:3]
+        made = f"--{stored.precision} --imgsz {height}x{width} --batch {batch}"
+        if made != (asked := f"--{options.precision} --imgsz {options.size} --batch {options.batch}"):
+            raise BadInput(
+                f"the calibration file is for another input shape or precision: {made}, not {asked}.",
+                "Use those options, or give --calib the images.",
+            )
+    return replace(options, precision="fp16", skipped_rewrites=(*options.skipped_rewrites, *_SKIPPED_REWRITES))
+
+
+def suited(toolchain: Toolchain, precision: Precision) -> Toolchain:
+    """Refuse GPUs that lack the precision. The portable default includes some, so for FP8 it is narrowed."""
+    if precision == "int8" and toolchain.library.flavour == "rtx" and _TURING in toolchain.target:
+        raise CheckFailed(
+            f"on sm{_TURING}, TensorRT-RTX falls back to float: the engine would have no INT8 kernels.",
+            "Use --fp16, or build on that GPU with standard TensorRT.",
+        )
+    if precision != "fp8":
+        return toolchain
+    wanted = toolchain.target or ([toolchain.gpu.capability] if toolchain.gpu else [])
+    if older := [capability for capability in wanted if capability < _FIRST_WITH_FP8]:
+        raise BadInput(
+            f"FP8 needs Ada (sm{_FIRST_WITH_FP8}) or newer, and this build is for sm{older[0]}.",
+            f"Use --int8, or --target sm{_FIRST_WITH_FP8} to build for another machine.",
+        )
+    return replace(toolchain, target=toolchain.target or tuple(it for it in RTX_TARGETS if it >= _FIRST_WITH_FP8))
+
+
+def _is_calibration(path: Path) -> bool:
+    """A COCO file is JSON too. One of ours is known by its name or its first lines, even if it is damaged."""
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return False
+    return path.name.endswith(".calib.json") or json.dumps(CALIBRATION_KIND).encode() in read_bytes(path)

@@ -1,0 +1,31 @@
+"""Writing and reading the `.calib.json` file."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from tfexport.contract import parse_stored
+from tfexport.errors import BadInput
+from tfexport.files import digest, read_bytes
+from tfexport.quantization import Calibration, LayerScales
+
+REMEDY = "Give --calib the images, or the .calib.json file that was built from this checkpoint with these options."
+
+
+def checksum(layers: Mapping[str, LayerScales]) -> str:
+    """A rebuild has no images to show that the scales are still the measured ones."""
+    return digest(json.dumps({name: it.model_dump() for name, it in layers.items()}, sort_keys=True).encode())
+
+
+def as_bytes(calibration: Calibration) -> bytes:
+    """With each list of numbers on one line."""
+    text = calibration.model_dump_json(indent=2)
+    return re.sub(r"\n +(?=-?\d)|(?<=\d)\n +(?=\])", "", text).encode() + b"\n"
+
+
+def read_calibration(path: Path) -> Calibration:
+    calibration = parse_stored(Calibration, read_bytes(path), str(path), REMEDY)
+    if calibration.layers_sha256 != checksum(calibration.layers):
+        raise BadInput(f"the scales in {path} were changed after their accuracy was measured.", REMEDY)
+    return calibration

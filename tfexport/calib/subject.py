@@ -1,0 +1,36 @@
+"""One FP16 graph, and the ways to run it and its quantized variants."""
+
+import contextlib
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from tfexport.calib import qdq
+from tfexport.calib.formats import Format
+from tfexport.calib.probe import serialized
+from tfexport.errors import Unavailable
+from tfexport.onnx_file import OnnxFile
+from tfexport.progress import Progress
+from tfexport.quantization import LayerScales
+from tfexport.runtime import gpus
+from tfexport.runtime.onnx_runner import OnnxRunner
+
+Scales = Mapping[str, LayerScales]
+
+
+class Subject:
+    def __init__(self, onnx: OnnxFile, form: Format, device: gpus.Device, progress: Progress) -> None:
+        self.model, self.contract, self.form, self.progress = onnx.graph(), onnx.contract, form, progress
+        self.gpu: int | None = None  # where ONNX Runtime computes
+        if gpu := gpus.choose(device):
+            with contextlib.suppress(Unavailable):  # TensorRT may have a GPU that ONNX Runtime cannot use
+                OnnxRunner(onnx.data, "the exported graph", gpu.index).close()
+                self.gpu = gpu.index
+
+    def simulated(self, scales: Scales) -> ir.Model:
+        """In FP32 but for these layers. With none, it is the reference."""
+        return qdq.simulated(qdq.quantized(self.model, scales, self.form))
+
+    def runner(self, scales: Scales) -> OnnxRunner:
+        device = "cpu" if self.gpu is None else self.gpu
+        return OnnxRunner(serialized(self.simulated(scales)), "the quantized graph", device)
