@@ -8,11 +8,13 @@ from typing import Literal, get_args
 
 from tfexport.errors import BadInput
 
-Precision = Literal["fp16", "fp32"]
+EightBit = Literal["int8", "fp8"]
+Precision = Literal["fp16", "fp32", EightBit]
 Layout = Literal["native", "ultralytics", "deepstream"]
 Flavour = Literal["tensorrt", "rtx"]
 SizeLike = int | str | Sequence[int]
 
+EIGHT_BITS: tuple[EightBit, ...] = get_args(EightBit)
 DEFAULT_MODEL = "yolo11s-tf"
 MAX_SIDE = 4096
 MAX_BATCH = 256
