@@ -12,7 +12,7 @@ from tfexport.engines.toolchain import choose_toolchain
 from tfexport.export.arithmetic import multiply_adds
 from tfexport.export.rewrites import rewrites
 from tfexport.options import GraphOptions, Size
-from tfexport.pipeline import Job, build_plan, load_and_export
+from tfexport.pipeline import Job, build_plan, export, load
 from tfexport.progress import silent
 from tfexport.runtime import gpus
 from tfexport.sources import ModelSource
@@ -28,7 +28,8 @@ variants = {"all": (), **{f"without {name}": (name,) for name in names}, "none":
 source, size, graphs = ModelSource.parse(options.model), Size.parse(options.imgsz), []
 for skipped in variants.values():
     settings = GraphOptions(size, options.batch, skipped_rewrites=skipped)
-    graphs.append(load_and_export(Job(source, settings, load_dataset(None), (), silent), None)[1])
+    job = Job(source, settings, load_dataset(None), (), silent)
+    graphs.append(export(job, load(job)))
 present = gpus.present()
 times = [f"{it:.3f}" for it in engine_milliseconds([it.data for it in graphs])] if present else None
 

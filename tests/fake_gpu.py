@@ -170,7 +170,7 @@ class FakeGpu:
         tensors = {it.name: it for it in (*self.session.get_inputs(), *self.session.get_outputs())}
         engine, config, cache = _like(trt.ICudaEngine), _like(trt.IRuntimeConfig), _like(trt.IRuntimeCache)
         engine.get_tensor_shape.side_effect = lambda name: trt.Dims(tensors[name].shape)
-        engine.get_tensor_dtype.side_effect = lambda name: trt.uint8 if "uint8" in tensors[name].type else trt.float32
+        engine.get_tensor_dtype.side_effect = lambda name: getattr(trt, _dtype(tensors[name]))
         engine.device_memory_size_v2 = 1000
         engine.create_runtime_config.return_value = config
         engine.create_execution_context.side_effect = lambda config: self._execution(tensors)
@@ -184,8 +184,7 @@ class FakeGpu:
 
         def compute():
             arrays = {
-                name: self.driver.view(addresses[name], it.shape, np.uint8 if "uint8" in it.type else np.float32)
-                for name, it in tensors.items()
+                name: self.driver.view(addresses[name], it.shape, np.dtype(_dtype(it))) for name, it in tensors.items()
             }
             outputs = [it.name for it in self.session.get_outputs()]
             feed = {name: array for name, array in arrays.items() if name not in outputs}
@@ -209,3 +208,7 @@ class GpuArray:
 
 def _like(kind):
     return create_autospec(kind, instance=True, spec_set=True)
+
+
+def _dtype(tensor):
+    return {"tensor(uint8)": "uint8", "tensor(int32)": "int32", "tensor(float)": "float32"}[tensor.type]

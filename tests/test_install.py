@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def closure(lines, found):
-    for requirement in (Requirement(line) for line in lines if not line.startswith("#")):
+    for requirement in (Requirement(line) for line in lines if not line.startswith(("#", "-"))):
         name = requirement.name.removesuffix("-headless")  # the same cv2; the full install has the other build
         if name not in found and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
             found[name] = metadata.distribution(name)
@@ -25,13 +25,13 @@ def closure(lines, found):
     return found
 
 
-@pytest.fixture(scope="module")
-def box(tmp_path_factory):
+def make_box(folder, *lists):
     """The listed packages are linked in from this environment, so nothing is downloaded."""
-    folder = tmp_path_factory.mktemp("box")
     venv.create(folder)
     site = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
-    for distribution in closure((ROOT / "requirements-runtime.txt").read_text().splitlines(), {}).values():
+    for distribution in closure(
+        [line for name in lists for line in (ROOT / name).read_text().splitlines()], {}
+    ).values():
         for file in distribution.files:
             if ".." not in file.parts and file.suffix != ".pyc" and not (site / file).exists():
                 (site / file).parent.mkdir(parents=True, exist_ok=True)
@@ -41,6 +41,19 @@ def box(tmp_path_factory):
     install = ["--python", python, "install", "--no-deps", "--no-index", *folder.glob("*.whl")]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     return lambda *arguments: subprocess.run([python, "-I", *arguments], cwd=folder, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def box(tmp_path_factory):
+    return make_box(tmp_path_factory.mktemp("box"), "requirements-runtime.txt")
+
+
+def test_an_onnx_file_builds_with_no_pytorch(artifact, tmp_path):
+    target = make_box(tmp_path, "requirements-runtime.txt", "requirements-build.txt")
+    assert "ModuleNotFoundError" in target("-c", "import torch").stderr
+    result = target("-m", "tfexport", "build", artifact.onnx, "--device", "cpu")
+    assert "Matches PyTorch" in result.stdout and list(tmp_path.glob("artifacts/*.engine")), result.stderr
+    assert not target("-c", "import tfexport.building as it; it._shapes('.')").stderr  # as its check does on a GPU
 
 
 def test_the_box_has_no_export_packages(box):

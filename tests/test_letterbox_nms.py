@@ -48,6 +48,6 @@ def test_selection_equals_ultralytics(seed, count, conf, iou, classes, max_det, 
     scores = random.permutation(4 * count).reshape(4, count) / (4 * count)
     prediction = torch.tensor(np.vstack([boxes, scores])[None], dtype=torch.float32)
     candidates = _best_classes(prediction[0].numpy(), 4)
-    found = Selection(conf, iou, classes, max_det, agnostic)(candidates, Head(kind="Detect", strides=[8], channels=[]))
+    found = Selection(conf, iou, max_det, agnostic, classes)(candidates, Head(kind="Detect", strides=[8], channels=[]))
     (expected,) = non_max_suppression(prediction, conf, iou, classes, agnostic, max_det=max_det)
     np.testing.assert_array_equal(found, expected.numpy())

@@ -23,7 +23,7 @@ def commit(artifact, folder, version, engine=True, origin="here", force=False):
     record = artifact.record
     changes = {
         "source": record.source.model_copy(update={"origin": origin}),
-        "onnx": record.onnx.model_copy(update={"sha256": digest(onnx)}),
+        "onnx": record.onnx.model_copy(update={"sha256": digest(onnx), "graph_sha256": digest(onnx)}),
         "engine": record.engine.model_copy(update={"sha256": digest(plan)}) if engine else None,
     }
     destination = Destination(folder, "m", origin, force)

@@ -15,8 +15,9 @@ _PUBLIC = {
     "TfexportError": "errors",
     "Unavailable": "errors",
     "benchmark": "benchmarking",
-    "build": "pipeline",
-    "export_onnx": "pipeline",
+    "build": "building",
+    "build_set": "building",
+    "export_onnx": "building",
     "inspect": "inspecting",
     "verify": "verifying",
 }

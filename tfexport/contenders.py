@@ -1,5 +1,6 @@
 """The rows of a benchmark before they are timed: each model on each runtime, and each artifact on its own."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +11,13 @@ from tfexport.calib.request import suited
 from tfexport.checking import check_against
 from tfexport.contract import Contract
 from tfexport.engines.toolchain import Toolchain
-from tfexport.errors import Unavailable
-from tfexport.files import digest, read_bytes
-from tfexport.manifest import Check, Facts, KernelSummary, read_manifest
+from tfexport.errors import BadInput, Unavailable
+from tfexport.files import read_bytes
+from tfexport.manifest import Check, Facts, KernelSummary
 from tfexport.models.torch_runner import TorchRunner
 from tfexport.onnx_file import OnnxFile
 from tfexport.options import EIGHT_BITS
-from tfexport.pipeline import Job, make
+from tfexport.pipeline import Job, load, make
 from tfexport.runtime import gpus
 from tfexport.runtime.engine_file import find_record
 from tfexport.runtime.loading import open_artifact, open_plan
@@ -33,8 +34,9 @@ class Contender:
 
 
 def from_model(name: str, job: Job, toolchain: Toolchain | Unavailable, device: gpus.Device) -> list[Contender]:
-    product = make(job, suited(toolchain, job.options.precision) if isinstance(toolchain, Toolchain) else None)
-    model, onnx, engine = product.model, product.onnx, product.record.engine
+    model = load(job)
+    product = make(job, model, suited(toolchain, job.options.precision) if isinstance(toolchain, Toolchain) else None)
+    onnx, engine = product.onnx, product.record.engine
     made = [product.record.onnx.check, *([engine.check] if engine and engine.check else [])]
 
     def parity(runner: Runner) -> Check:
@@ -66,8 +68,9 @@ def from_artifact(name: str, path: Path, device: gpus.Device) -> Contender:
         facts = record.onnx.facts
         return _contender(name, record.contract, facts, lambda _: engine.check, "TensorRT", opener, engine.kernels)
     onnx = OnnxFile.read(path)
-    records = read_manifest(path).records if path.with_suffix(".json").exists() else []
-    check = next((it.onnx.check for it in records if it.onnx.sha256 == digest(onnx.data)), None)
+    check = None
+    with contextlib.suppress(BadInput):  # an edited graph is timed all the same
+        check = onnx.record(name).check
     return _contender(name, onnx.contract, onnx.facts, lambda _: check, "ONNX Runtime", opener)
 
 

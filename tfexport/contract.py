@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from tfexport.errors import BadInput
-from tfexport.options import Layout, Precision, Size
+from tfexport.options import Layout, Precision, Size, Suppression
 
 METADATA_KEY = "tfexport"
 INPUT_NAME = "images"
@@ -49,15 +49,6 @@ class Head(Stored):
     nms_free: bool = False
     keypoints: tuple[PositiveInt, PositiveInt] | None = None  # how many, and the numbers for each
     mask_stride: PositiveInt | None = None
-
-
-class Suppression(Stored):
-    """The settings of NMS inside the graph."""
-
-    conf: float
-    iou: float
-    max_det: PositiveInt
-    agnostic: bool
 
 
 class Contract(Stored):

@@ -81,7 +81,8 @@ def _from_yaml(path: Path, splits: Sequence[str]) -> Dataset:
     names = _class_names(config, path)
     if not names or not any(yolo_label_path(image).exists() for image in images):
         return Dataset([Sample(image) for image in images])
-    return Dataset([Sample(it, partial(yolo_labels, yolo_label_path(it), len(names))) for it in images], names)
+    read = partial(yolo_labels, keypoints="kpt_shape" in config)
+    return Dataset([Sample(it, partial(read, yolo_label_path(it), len(names))) for it in images], names)
 
 
 def _images_at(entry: str, roots: list[Path], yaml: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from tfexport.machine import describe_cpu
 from tfexport.manifest import EngineRecord, Facts
 from tfexport.onnx_file import OnnxFile
 from tfexport.options import GraphOptions, Precision, Size, SizeLike
-from tfexport.pipeline import Job, build_plan, load_and_export
+from tfexport.pipeline import Job, build_plan, export, load
 from tfexport.progress import Progress, silent
 from tfexport.runtime import gpus, tensorrt
 from tfexport.runtime.engine_file import find_record, require_runtime
@@ -80,9 +80,8 @@ def _subject(
         if path.suffix.lower() == ".onnx":
             onnx = OnnxFile.read(path)
         else:
-            onnx = load_and_export(
-                Job(ModelSource.parse(path), options, load_dataset(None), imports, progress), toolchain
-            )[1]
+            job = Job(ModelSource.parse(path), options, load_dataset(None), imports, progress)
+            onnx = export(job, load(job))
         contract, facts = onnx.contract, onnx.facts
         engine = build_plan(onnx, toolchain, progress)[1] if toolchain else None
         status = "Built here to read the listing; not executed or kept." if engine else "No builder, so no listing."

@@ -9,6 +9,7 @@ from tfexport.options import Flavour
 from tfexport.quantization import Quantization, Speed
 
 FACTS_KEY = "tfexport.facts"
+PROOF_KEY = "tfexport.proof"
 
 
 class Source(Stored):
@@ -81,12 +82,6 @@ class Attention(Stored):
     fused: bool | None = None  # None until a builder has listed its kernels
 
 
-class Head(Stored):
-    kind: str
-    input_channels: tuple[int, ...]  # of each level; empty if the head is not built like Detect
-    box_channels: int | None
-
-
 class Facts(Stored):
     """About the network. The ONNX file carries these too, under FACTS_KEY."""
 
@@ -94,17 +89,23 @@ class Facts(Stored):
     parameters: int
     multiply_adds: int  # for one image, attention included, before any rewrite
     transformer_blocks: int
-    head: Head
     attentions: tuple[Attention, ...]
     rewrites: dict[str, int]  # how many places each changed
     kept_fp32: tuple[str, ...]  # modules whose numbers do not fit FP16
 
 
-class OnnxRecord(Stored):
-    sha256: str
-    facts: Facts
+class Proof(Stored):
+    """How a graph was checked. The ONNX file ends with this, under PROOF_KEY, so that it can travel alone."""
+
+    model: str  # the checkpoint's name
+    graph_sha256: str  # of all the file's bytes before it
     check: Check
     quantization: Quantization | None = None
+
+
+class OnnxRecord(Proof):
+    sha256: str
+    facts: Facts
 
 
 class KernelSummary(Stored):
@@ -121,6 +122,8 @@ class EngineRecord(Stored):
     flavour: Flavour
     version: str
     target: tuple[int, ...]  # compute capabilities, as 89 for 8.9; empty for TensorRT-RTX's portable default
+    hardware_compatible: bool = False
+    version_compatible: bool = False
     kernels: KernelSummary | None
     attentions: tuple[Attention, ...]
     check: Check | None = None

@@ -1,6 +1,6 @@
 """Reading back one of our ONNX files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from tfexport.contract import METADATA_KEY, Contract, parse_stored
 from tfexport.errors import BadInput, summary
 from tfexport.files import digest, read_bytes
-from tfexport.manifest import FACTS_KEY, Facts, Record
+from tfexport.manifest import FACTS_KEY, PROOF_KEY, Facts, OnnxRecord, Proof, Record
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class OnnxFile:
     data: bytes
     contract: Contract
     facts: Facts
+    proof: str | None = None  # as JSON
 
     @classmethod
     def read(cls, path: Path) -> "OnnxFile":
@@ -29,7 +30,7 @@ class OnnxFile:
             raise BadInput(f"{path} was not exported by tfexport, so its layout is unknown.", remedy)
         where = f"the metadata of {path}"
         contract = parse_stored(Contract, metadata[METADATA_KEY], where, remedy)
-        return cls(data, contract, parse_stored(Facts, metadata[FACTS_KEY], where, remedy))
+        return cls(data, contract, parse_stored(Facts, metadata[FACTS_KEY], where, remedy), metadata.get(PROOF_KEY))
 
     @classmethod
     def beside(cls, engine: Path, record: Record) -> "OnnxFile | None":
@@ -37,6 +38,26 @@ class OnnxFile:
         path = engine.with_suffix(".onnx")
         return cls.read(path) if path.is_file() and digest(read_bytes(path)) == record.onnx.sha256 else None
 
+    def with_proof(self, proof: Proof) -> "OnnxFile":
+        text = proof.model_dump_json()
+        return replace(self, data=self.data + _entry(text), proof=text)
+
+    def record(self, name: str) -> OnnxRecord:
+        """What the file says about its own check, if its graph is still the one that was checked."""
+        remedy = "Export it again, and leave it as it is."
+        if self.proof is None:
+            raise BadInput(f"{name} holds no record of a check against PyTorch.", remedy)
+        proof = parse_stored(Proof, self.proof, f"the metadata of {name}", remedy)
+        if digest(self.data.removesuffix(_entry(self.proof))) != proof.graph_sha256:
+            raise BadInput(f"{name} has changed since it was checked against PyTorch.", remedy)
+        return OnnxRecord(**dict(proof), sha256=digest(self.data), facts=self.facts)
+
     def graph(self) -> ir.Model:
         proto = onnx.load_model_from_string(self.data)
         return ir.from_proto(onnx.shape_inference.infer_shapes(proto))  # another tool may have edited it
+
+
+def _entry(proof: str) -> bytes:
+    """Protobuf merges messages that follow each other, so these bytes add one entry to a model's metadata."""
+    message = onnx.ModelProto(metadata_props=[onnx.StringStringEntryProto(key=PROOF_KEY, value=proof)])
+    return bytes(message.SerializeToString())

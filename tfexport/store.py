@@ -31,8 +31,9 @@ class Artifact:
 class Destination:
     """One artifact name in one folder. Creating it proves that the name is free and the folder writable."""
 
-    def __init__(self, folder: Path, name: str, origin: str, force: bool) -> None:
-        self._folder, self._origin, self._force = folder, origin, force
+    def __init__(self, folder: Path, name: str, origin: str, force: bool, given: str | None = None) -> None:
+        """`given` is the hash of an ONNX file that is being built from, and may lie here already."""
+        self._folder, self._origin, self._force, self._given = folder, origin, force, given
         self._onnx, self._engine, self._manifest = (folder / f"{name}.{end}" for end in ("onnx", "engine", "json"))
         self._calibration = folder / f"{name}.calib.json"
         if len(os.fsencode(self._calibration.name)) > _LONGEST_NAME:
@@ -53,13 +54,15 @@ class Destination:
 
     def _commit(self, record: Record, onnx: bytes, plan: bytes | None, calibration: bytes | None) -> Artifact:
         earlier = self._claim()
+        if earlier and earlier[0].onnx.sha256 == self._given:  # the checkpoint's own builds may still replace it
+            record = record.model_copy(update={"source": earlier[0].source})
         # Alone in a folder, it was copied there to build from, and may be the only copy.
         lone = calibration and not earlier and not self._force and self._calibration.exists()
         if lone and read_bytes(self._calibration) != calibration:
             raise BadInput(f"{self._calibration} exists, and is another calibration.", _TAKEN)
         onnx_owner, engine_owner = self._owners(earlier)
         kept = engine_owner if plan is None else None
-        if kept and kept.onnx.sha256 == record.onnx.sha256:
+        if kept and kept.onnx.graph_sha256 == record.onnx.graph_sha256:
             record, kept = record.model_copy(update={"engine": kept.engine}), None
         outgoing = [owner for owner in (onnx_owner, engine_owner) if owner]
 
@@ -83,7 +86,7 @@ class Destination:
     def _claim(self) -> list[Record]:
         """The records already under this name, if it is ours to replace."""
         present = [path for path in (self._onnx, self._engine, self._manifest) if path.exists()]
-        if not present:
+        if not present or (present == [self._onnx] and self._given == digest(read_bytes(self._onnx))):
             return []
         try:
             manifest = read_manifest(self._manifest)
@@ -91,7 +94,8 @@ class Destination:
             if self._force:
                 return []
             raise BadInput(f"{present[0]} exists, and no readable manifest says what made it.", _TAKEN) from error
-        if manifest.source.origin != self._origin and not self._force:
+        ours = manifest.source.origin == self._origin or manifest.onnx.sha256 == self._given
+        if not ours and not self._force:
             raise BadInput(f"{present[0]} was built from a {manifest.source.name} at another path.", _TAKEN)
         return manifest.records
 

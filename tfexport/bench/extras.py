@@ -52,7 +52,7 @@ class ExtraErrors:
     def _is_greedy(self, prediction: Prediction) -> bool:
         contract, nms, selected = self._contract, self._contract.nms, prediction.selected
         assert nms and selected is not None
-        expected = Selection(nms.conf, nms.iou, None, nms.max_det, nms.agnostic)(prediction.candidates, contract.head)
+        expected = Selection(nms.conf, nms.iou, nms.max_det, nms.agnostic)(prediction.candidates, contract.head)
         if contract.frame:
             expected[:, :4] = place(*contract.frame, contract.height, contract.width).to_frame(expected[:, :4])
         if len(expected) != len(selected):

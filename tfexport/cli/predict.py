@@ -21,11 +21,11 @@ def predict(
         list[str],
         Argument(help="Images, videos, folders of them, or a camera's index, after any further artifacts of a set."),
     ],
-    conf: Annotated[float, Option(help="The lowest confidence to keep.")] = 0.25,
-    iou: Annotated[float, Option(help="Boxes that overlap a better one by more than this are dropped.")] = 0.7,
+    conf: shared.Conf = None,
+    iou: shared.Iou = None,
     classes: Annotated[list[str] | None, Option(help="Keep only these names or indices: person,2.")] = None,
-    max_det: Annotated[int, Option(help="The most boxes in one frame.")] = 300,
-    agnostic_nms: Annotated[bool, Option("--agnostic-nms", help="Let classes suppress each other.")] = False,
+    max_det: shared.MaxDet = None,
+    agnostic_nms: shared.AgnosticNms = False,
     draw: Annotated[bool, Option(help="Write annotated images and video.")] = True,
     labels: Annotated[bool, Option("--labels", help="Write YOLO text labels.")] = False,
     max_frames: Annotated[int | None, Option(min=1, help="Stop after this many frames.")] = None,
@@ -45,7 +45,13 @@ def predict(
         inputs = find_inputs(sources[len(others) :], out)
         with Detector([artifact, *others], device) as detector:
             wanted = [it for text in classes for it in _classes(text, detector.names)] if classes else None
-            options = {"conf": conf, "iou": iou, "classes": wanted, "max_det": max_det, "agnostic_nms": agnostic_nms}
+            options = {
+                "conf": conf,
+                "iou": iou,
+                "classes": wanted,
+                "max_det": max_det,
+                "agnostic_nms": agnostic_nms or None,
+            }
             detector([], **options)  # a bad option must not cost the last run's results
             with contextlib.closing(Outputs(out, inputs, draw, labels)) as outputs:
                 totals = job.predict(detector, inputs, outputs, options, max_frames, progress)

@@ -43,6 +43,7 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
             _configure_rtx(config, toolchain)
         else:
             _configure_standard(config, toolchain)
+            _undilate(network, trt)
             timings = _attach_timings(config, toolchain)
         serialized = builder.build_serialized_network(network, config)
         if monitor.interruption:
@@ -74,6 +75,15 @@ def _configure_standard(config: Any, toolchain: Toolchain) -> None:
         config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
     if toolchain.version_compatible:
         config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+
+
+def _undilate(network: Any, trt: Any) -> None:
+    """Undo `keep_convolutions`, which works round TensorRT-RTX and would only narrow the choice of kernels here."""
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.type == trt.LayerType.CONVOLUTION:
+            layer.__class__ = trt.IConvolutionLayer
+            if tuple(layer.kernel_size_nd) == (1, 1):
+                layer.dilation_nd = (1, 1)
 
 
 def _attach_timings(config: Any, toolchain: Toolchain) -> Any:

@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from tfexport import __version__, ultralytics_format
-from tfexport.contract import METADATA_KEY, Contract, Suppression
+from tfexport.contract import METADATA_KEY, Contract
 from tfexport.export import attention, decoding, precision, rewrites
 from tfexport.export.arithmetic import multiply_adds
 from tfexport.export.graph import tidy
@@ -15,10 +15,10 @@ from tfexport.export.ranges import RangeProbe
 from tfexport.export.suppression import add_suppression
 from tfexport.export.trace import trace
 from tfexport.images import Image
-from tfexport.manifest import FACTS_KEY, Facts, Head
+from tfexport.manifest import FACTS_KEY, Facts
 from tfexport.models.model import Model
 from tfexport.onnx_file import OnnxFile
-from tfexport.options import GraphOptions
+from tfexport.options import GraphOptions, Suppression
 from tfexport.progress import Progress
 
 
@@ -34,7 +34,9 @@ def export(
     work = multiply_adds(graph)
     attention.make_fusable(graph)
     tidy(graph)
-    changed = rewrites.optimize(graph, work, options.skipped_rewrites) if options.optimize else {}
+    # That rewrite works round TensorRT-RTX, which never builds another tool's layout.
+    skipped = (*options.skipped_rewrites, *(["keep_convolutions"] if contract.layout != "native" else []))
+    changed = rewrites.optimize(graph, work, skipped) if options.optimize else {}
     kept = []
     if contract.precision != "fp32":
         progress("Measuring ranges for FP16")
@@ -47,7 +49,6 @@ def export(
         parameters=sum(parameter.numel() for parameter in model.network.parameters()),
         multiply_adds=work // contract.batch,
         transformer_blocks=len(model.transformer_blocks),
-        head=Head(kind=contract.head.kind, input_channels=(), box_channels=None),
         attentions=attentions,
         rewrites=changed,
         kept_fp32=tuple(dict.fromkeys(filter(None, map(module_of, kept)))),

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tfexport.contract import Contract, Suppression
+from tfexport.contract import Contract
 from tfexport.export.graph import Builder, shape
-from tfexport.options import MAX_CANDIDATES
+from tfexport.options import MAX_CANDIDATES, Suppression
 from tfexport.runtime.letterbox import place
 
 ROUNDS = 16  # crowded scenes settle in 4 to 11

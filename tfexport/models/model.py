@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Detect
 
-from tfexport.contract import Contract
+from tfexport.contract import Contract, Head
 from tfexport.errors import BadInput
 from tfexport.files import digest, read_bytes
 from tfexport.manifest import Source
@@ -17,8 +17,10 @@ from tfexport.models.checkpoint import read_network
 from tfexport.models.heads.kind import Decoded, HeadKind
 from tfexport.models.transformer import TransformerBlock
 from tfexport.models.untrained import untrained_network
-from tfexport.options import GraphOptions, Layout
+from tfexport.options import DEFAULT_SIDE, GraphOptions, Layout
 from tfexport.sources import ModelSource
+
+_CLASSIFIER_SIDE = 224
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,29 @@ class Model:
     def transformer_blocks(self) -> list[str]:
         return [name for name, module in self.network.named_modules() if isinstance(module, TransformerBlock)]
 
+    @property
+    def stride(self) -> int:
+        return max(32, *self.kind.describe(self.head).strides, 0)
+
+    @property
+    def usual_side(self) -> int:
+        """A detector finds objects at any size, but a classifier needs the one that it was trained at."""
+        if self.kind.describe(self.head).task != "classify":
+            return DEFAULT_SIDE
+        arguments = getattr(self.network, "args", None)
+        side = arguments.get("imgsz") if isinstance(arguments, Mapping) else getattr(arguments, "imgsz", None)
+        return -(-side // 32) * 32 if isinstance(side, int) else _CLASSIFIER_SIDE
+
     def predict(self, planes: Tensor) -> Decoded:
         return self.kind.read(self.head, self.network(planes))
 
     def contract(self, options: GraphOptions) -> Contract:
         head = self.kind.describe(self.head)
         options.size.require_multiple_of(max(head.strides, default=1))
+        _require_suitable(head, options, self.source.name)
         return Contract(
+            layout=options.layout,
+            frame=(options.frame.height, options.frame.width) if options.frame else None,
             batch=options.batch,
             height=options.size.height,
             width=options.size.width,
@@ -96,3 +114,14 @@ def _require_plain_scaling(network: nn.Module, name: str) -> None:
                 f"{name} normalizes its input with a mean and deviation of its own, which would be lost.",
                 "Fold them into the first convolution, or train with Ultralytics' default transforms.",
             )
+
+
+def _require_suitable(head: Head, options: GraphOptions, name: str) -> None:
+    if head.task != "detect" and (options.nms or options.layout == "deepstream"):
+        raise BadInput(
+            f"{'--nms' if options.nms else '--layout deepstream'} returns plain boxes only, "
+            f"and the task of {name} is {head.task}.",
+            "Leave it out.",
+        )
+    if head.task == "classify" and options.frame:
+        raise BadInput(f"{name} is a classifier, whose frames are cropped.", "Leave --letterbox-in-graph out.")

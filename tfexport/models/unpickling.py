@@ -58,8 +58,8 @@ _NUMPY_TYPES = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdUS"}
 class _Ignored:
     def __init__(self, *_: object, **__: object) -> None: ...
     def __setstate__(self, state: object) -> None:
-        if isinstance(state, dict):  # a classifier's normalization must be seen, to be refused
-            vars(self).update({key: state[key] for key in ("transforms", "mean", "std") if key in state})
+        if isinstance(state, dict):  # but for how a classifier wants its images
+            vars(self).update({key: state[key] for key in ("transforms", "mean", "std", "imgsz") if key in state})
 
 
 class _Method:

@@ -1,6 +1,7 @@
 """What `build` and `export` say about their artifact."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tfexport.contract import Contract
@@ -14,10 +15,24 @@ _ALWAYS = ("box error", "logit error")
 _WITH_BOXES = ("reference boxes", "missed boxes", "extra boxes", "agreement", "mAP")
 
 
-def build_page(artifact: Artifact) -> Page:
+def build_page(artifacts: Sequence[Artifact]) -> Page:
+    first, *others = pages = list(map(_page, artifacts))
+    if not others:
+        return first
+    return Page(
+        first.title,
+        [*first.summary, *(line for page in others for line in (f"\n{page.title}", *page.summary))],
+        [table for page in pages for table in page.tables],
+        {"ok": True, "artifacts": [page.document for page in pages]},
+        (),
+        lambda: (picture for page in pages for picture in page.pictures()),
+    )
+
+
+def _page(artifact: Artifact) -> Page:
     files = {name: getattr(artifact, name) for name in ("onnx", "engine", "manifest", "stale_engine", "calibration")}
     record = artifact.record
-    document = {"ok": True, "files": files, **record.model_dump()}
+    document = {"ok": True, "files": files, "build_on_target": _command(artifact), **record.model_dump()}
     title, summary = describe_model(record.source.name, record.contract), record.onnx.quantization
     tables = quantization.sensitivity_tables(summary, record.contract.precision)
     return Page(
@@ -40,23 +55,33 @@ def _lines(artifact: Artifact) -> Iterator[str]:
         yield f"  Kept in FP32, for numbers near or past FP16's range: {', '.join(onnx.facts.kept_fp32)}"
     precision = artifact.record.contract.precision
     if onnx.quantization:
-        yield f"\nScales    {artifact.calibration}"
+        yield f"\nScales    {artifact.calibration or 'in the graph'}"
         yield from (f"  {line}" for line in quantization.quantization_lines(onnx.quantization, precision))
     if engine:
         yield f"\nEngine    {artifact.engine}"
         yield from (f"  {line}" for line in _engine(engine))
         if onnx.quantization:
             yield from (f"  {line}" for line in quantization.engine_lines(engine, precision))
+    if command := _command(artifact):
+        yield f"\nNo engine: the {artifact.record.contract.layout} layout needs standard TensorRT. On the target, run:"
+        yield f"  {command}"
     if artifact.stale_engine:
         yield f"\n{artifact.stale_engine} is still from an earlier graph: `tfexport build` renews it."
     yield f"\nManifest  {artifact.manifest}"
 
 
+def _command(artifact: Artifact) -> str | None:
+    if artifact.engine or artifact.record.contract.layout == "native":
+        return None
+    return shlex.join(["tfexport", "build", f"./{artifact.onnx.name}", "--builder", "tensorrt"])
+
+
 def _engine(engine: EngineRecord) -> Iterator[str]:
     yield from _check(engine.check) if engine.check else [f"Built but NOT executed: {engine.not_executed}."]
-    yield f"GPUs: {tensorrt.describe_target(engine.target)}"
+    yield f"GPUs: {tensorrt.describe_gpus(engine)}"
     only = "; trtexec, Triton, DeepStream and Ultralytics cannot load it" if engine.flavour == "rtx" else ""
-    yield f"Runtime: {tensorrt.TITLES[engine.flavour]} {engine.version}{only}"
+    later = " or a later minor release" * engine.version_compatible
+    yield f"Runtime: {tensorrt.TITLES[engine.flavour]} {engine.version}{later}{only}"
     if kernels := engine.kernels:
         text = f"Builder's listing: {kernels.count} kernels, {kernels.traffic_bytes / 1e6:.0f} MB of traffic"
         unfused = [attention.module for attention in engine.attentions if not attention.fused]

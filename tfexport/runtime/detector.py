@@ -79,16 +79,16 @@ class Detector:
         max_det: int | None = None,
         agnostic_nms: bool | None = None,
     ) -> Selection:
-        usual = self.contract.nms or Selection
+        usual, class_ids = self.contract.nms or Selection, None
         if classes is not None:
             wanted = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
-            classes = [self._class_id(item) for item in wanted]
+            class_ids = [self._class_id(item) for item in wanted]
         return Selection(
             usual.conf if conf is None else conf,
             usual.iou if iou is None else iou,
-            classes,  # type: ignore[arg-type]
             usual.max_det if max_det is None else max_det,
             usual.agnostic if agnostic_nms is None else agnostic_nms,
+            class_ids,
         )
 
     def _class_id(self, item: object) -> int:

@@ -37,13 +37,14 @@ def require_runtime(name: str, engine: EngineRecord, device: gpus.Device) -> tup
     if not tensorrt.runs_on(engine, gpu.capability):
         raise mismatch(str(gpu), "Run `tfexport build` on this machine.")
     release = _release(engine.version)
-    remedy = f"Run `{tensorrt.install_command(engine.flavour, '.'.join(map(str, release)))}`, or `tfexport build` on this machine."
+    install = tensorrt.install_command(engine.flavour, ".".join(map(str, release)))
+    remedy = f"Run `{install}`, or `tfexport build` on this machine."
     try:
         library = tensorrt.load(engine.flavour)
     except Unavailable as error:
         raise mismatch(f"{gpu}, where {error.cause.rstrip('.')}", remedy) from error
-    present = _release(library.version)
-    if present != release and not (engine.version_compatible and present > release and present[0] == release[0]):
+    here = _release(library.version)
+    if here != release and not (engine.version_compatible and here > release and here[0] == release[0]):
         raise mismatch(f"{library.title} on {gpu}", remedy)
     return gpu, library
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 import cv2
 import numpy as np
 
-from tfexport.contract import Head, Suppression
-from tfexport.errors import BadInput
+from tfexport.contract import Head
+from tfexport.options import Suppression
 from tfexport.runtime import oriented
 from tfexport.runtime.layouts import Rows
 
@@ -16,21 +15,10 @@ _CLASS_SPACING = 1e6  # pixels; boxes of different classes are moved this far ap
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Which boxes to keep. The defaults are Ultralytics'."""
+class Selection(Suppression):
+    """Which boxes to keep."""
 
-    conf: float = 0.25
-    iou: float = 0.7
     classes: Sequence[int] | None = None
-    max_det: int = 300
-    agnostic: bool = False
-
-    def __post_init__(self) -> None:
-        for name, value in (("conf", self.conf), ("iou", self.iou)):
-            if not (isinstance(value, float | Real) and 0 <= value <= 1):
-                raise BadInput(f"{name} is {value!r}.", "Use a number from 0 to 1.")
-        if not (isinstance(self.max_det, int | Integral) and self.max_det >= 1):
-            raise BadInput(f"max_det is {self.max_det!r}.", "Use a whole number from 1 up.")
 
     def is_done_by(self, nms: Suppression) -> bool:
         same = (self.conf, self.iou, self.max_det, self.agnostic) == (nms.conf, nms.iou, nms.max_det, nms.agnostic)

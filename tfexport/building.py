@@ -1,0 +1,117 @@
+"""`build` and `export`: options in, files out. docs/building.md lists the keywords, and `Settings` holds them."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tfexport import __version__, pipeline
+from tfexport.calib.request import parse_request
+from tfexport.datasets import Dataset, load_dataset
+from tfexport.errors import BadInput
+from tfexport.files import StrPath
+from tfexport.manifest import Check, Record, Source
+from tfexport.onnx_file import OnnxFile
+from tfexport.options import DEFAULT_MODEL, GraphOptions, Size, SizeLike
+from tfexport.runtime.onnx_runner import OnnxRunner
+from tfexport.runtime.runner import Runner
+from tfexport.settings import Settings
+from tfexport.sources import ModelSource
+from tfexport.store import Artifact, Destination
+
+
+def build(
+    model: StrPath = DEFAULT_MODEL,
+    *,
+    imgsz: SizeLike | None = None,
+    source_size: SizeLike | None = None,
+    **options: Any,
+) -> Artifact:
+    """Write a checked ONNX file, its TensorRT engine and their manifest. A failure changes no earlier file."""
+    return build_set(model, imgsz=_listed(imgsz), source_size=_listed(source_size), **options)[0]
+
+
+def export_onnx(model: StrPath, **options: Any) -> Artifact:
+    """As `build`, but stop after the checked ONNX file. It needs no TensorRT."""
+    return build(model, engines=False, **options)
+
+
+def build_set(model: StrPath = DEFAULT_MODEL, *, engines: bool = True, **options: Any) -> list[Artifact]:
+    """As `build`, for lists of `imgsz` and `source_size`."""
+    settings = Settings(**options)
+    if not all(isinstance(it, list | tuple) for it in (settings.imgsz, settings.source_size)):
+        raise BadInput("build_set takes lists of sizes.", 'Write imgsz=[320, "384x640"].')
+    if engines and Path(model).suffix.lower() == ".onnx":
+        return [_from_onnx(Path(model).expanduser(), settings)]
+    return _from_model(model, settings, engines)
+
+
+def _from_model(given: StrPath, settings: Settings, engines: bool) -> list[Artifact]:
+    graphs, source, dataset = settings.graphs(), ModelSource.parse(given), load_dataset(settings.data)
+    layout, precision = graphs[0].layout, graphs[0].precision
+    toolchain = settings.toolchain(layout, precision, optional=True) if engines else None
+    calibration = settings.calib, settings.max_loss, settings.keep_float, settings.sensitivity
+    request = parse_request([precision], *calibration, settings.device, settings.progress)
+
+    def prepare(options: GraphOptions) -> tuple[pipeline.Job, Destination]:
+        job = pipeline.Job(source, options, dataset, settings.imports, settings.progress, request)
+        name = f"{source.stem}-{options.tag}{toolchain.tag if toolchain else ''}"
+        return job, Destination(Path(settings.out).expanduser(), name, source.origin, settings.force)
+
+    early = list(map(prepare, graphs))  # whatever can fail without the model fails now
+    model, artifacts = pipeline.load(early[0][0]), []
+    for job, destination in list(map(prepare, settings.graphs(model.usual_side, model.stride))):
+        product = pipeline.make(job, model, toolchain)
+        artifacts.append(destination.commit(product.record, product.onnx.data, product.plan, product.calibration))
+    return artifacts
+
+
+def _from_onnx(path: Path, settings: Settings) -> Artifact:
+    """On the target, with no PyTorch: the engine is held to the ONNX file, which was held to PyTorch."""
+    from tfexport.bench.parity import compare
+
+    onnx = OnnxFile.read(path)
+    contract, checked = onnx.contract, onnx.record(str(path))
+    _require_same_graph(settings, onnx, path)
+    dataset = None if settings.data is None else load_dataset(settings.data)
+    toolchain = settings.toolchain(contract.layout, contract.precision)
+    assert toolchain
+    source = Source(name=checked.model, sha256=onnx.facts.source_sha256, origin=ModelSource(path.name, path).origin)
+    name = path.stem.removesuffix(toolchain.tag) + toolchain.tag
+    destination = Destination(Path(settings.out).expanduser(), name, source.origin, settings.force, checked.sha256)
+
+    def check(engine: Runner) -> Check:
+        with OnnxRunner(onnx.data, str(path), "cpu") as reference, tempfile.TemporaryDirectory() as folder:
+            result = compare(reference, engine, dataset or _shapes(folder), settings.progress).check
+        notes = () if dataset else ("These are generated shapes: --data checks on your own images.",)
+        return result.model_copy(update={"notes": (*result.notes, *notes)})
+
+    plan, engine = pipeline.checked_plan(onnx, toolchain, check, settings.progress)
+    record = Record(tfexport=__version__, source=source, contract=contract, onnx=checked, engine=engine)
+    return destination.commit(record, onnx.data, plan)
+
+
+def _require_same_graph(settings: Settings, onnx: OnnxFile, path: Path) -> None:
+    """An option that only repeats what the file is does no harm."""
+    contract = onnx.contract
+    same = {
+        "precision": settings.precision == contract.precision,
+        "layout": settings.layout == contract.layout,
+        "batch": settings.batch == contract.batch,
+        "imgsz": [Size.parse(it) for it in settings.imgsz] == [contract.size],
+    }
+    if other := [name for name in settings.changed if not same.get(name)]:
+        raise BadInput(
+            f"{path} is already exported, so its {other[0].replace('_', ' ')} cannot be set.",
+            "Leave that option out, or pass the checkpoint.",
+        )
+
+
+def _listed(size: SizeLike | None) -> tuple[SizeLike, ...]:
+    return () if size is None else (size,)
+
+
+def _shapes(folder: str) -> Dataset:
+    """The stock photographs come with Ultralytics, which a target may lack."""
+    from tfexport import shapes
+
+    return load_dataset(shapes.generate(Path(folder, "shapes"), train=2, val=2).parent)
