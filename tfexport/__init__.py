@@ -18,6 +18,7 @@ _PUBLIC = {
     "build": "pipeline",
     "export_onnx": "pipeline",
     "inspect": "inspecting",
+    "train": "training",
     "verify": "verifying",
 }
 __all__ = list(_PUBLIC)

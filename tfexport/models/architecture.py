@@ -49,9 +49,23 @@ def input_channels(config: Config) -> int:
     return int(config.get("channels") or config.get("ch") or 3)
 
 
+def require_rows(config: Config, name: str) -> None:
+    if not all(isinstance(config.get(part), list) for part in ("backbone", "head")) or not config["head"]:
+        raise BadInput(
+            f"{name} has no `backbone` and `head`, so it is not a model YAML.", "A dataset's YAML goes after --data."
+        )
+    for index, row in enumerate(_rows(config)):
+        if not (isinstance(row, list) and len(row) == 4 and isinstance(row[2], str) and isinstance(row[3], list)):
+            raise BadInput(f"layer {index} of {name} is {row!r}.", "Write it as [from, repeats, module, [args]].")
+
+
+def has_transformer(config: Config) -> bool:
+    return any(row[2] == "TransformerBlock" for row in _rows(config))
+
+
 def task_of(config: Config) -> str:
-    head = getattr(tasks, _rows(config)[-1][2], object)
-    return next((task for kind, task in _TASKS.items() if issubclass(head, kind)), "detect")
+    head = getattr(tasks, _rows(config)[-1][2], None)
+    return next((task for kind, task in _TASKS.items() if kind in getattr(head, "__mro__", ())), "detect")
 
 
 def build_network(config: Config, name: str) -> nn.Module:
@@ -68,10 +82,7 @@ def build_network(config: Config, name: str) -> nn.Module:
 
 
 def _build(config: Config, name: str) -> Any:
-    if "backbone" not in config or "head" not in config:
-        raise BadInput(
-            f"{name} has no `backbone` and `head`, so it is not a model YAML.", "A dataset's YAML goes after --data."
-        )
+    require_rows(config, name)
     if config.get("activation") and not _ACTIVATION.fullmatch(config["activation"].strip()):
         raise BadInput(f"the `activation` of {name} is not a plain layer.", "Write it like nn.LeakyReLU(0.1).")
     stock = copy.deepcopy(config)
@@ -92,6 +103,12 @@ def _build(config: Config, name: str) -> Any:
 
 
 def _transformer_for(placeholder: Any, index: int, arguments: list[Any]) -> nn.Module:
+    kinds = (int, int, int | float)
+    if len(arguments) > 3 or not all(map(isinstance, arguments, kinds)) or not all(0 <= it < 1 for it in arguments[2:]):
+        raise BadInput(
+            f"layer {index} (TransformerBlock) cannot take {arguments} after its channels.",
+            "Write [channels, heads, layers, dropout], such as [1024, 8, 1, 0.1].",
+        )
     repeats: list[Any] = list(placeholder) if isinstance(placeholder, nn.Sequential) else [placeholder]
     try:
         blocks = [TransformerBlock(it.conv.in_channels, it.conv.out_channels, *arguments) for it in repeats]

@@ -18,6 +18,11 @@ _COPY_AGAIN = "Copy or download it again."
 
 
 def read_network(data: bytes, name: str, imported: Sequence[ModuleType]) -> nn.Module:
+    return read_checkpoint(data, name, imported)[0]
+
+
+def read_checkpoint(data: bytes, name: str, imported: Sequence[ModuleType]) -> tuple[nn.Module, Mapping[str, Any]]:
+    """The network, and all that was saved with it."""
     _require_intact_archive(data, name)
     try:
         content = unpickle(data, name, imported)
@@ -35,7 +40,7 @@ def read_network(data: bytes, name: str, imported: Sequence[ModuleType]) -> nn.M
                 f"{name} has NaN or infinite values in {key}.",
                 "Training diverged or overflowed FP16 there. Use an earlier epoch's checkpoint.",
             )
-    return network
+    return network, content if isinstance(content, Mapping) else {}
 
 
 def _require_intact_archive(data: bytes, name: str) -> None:

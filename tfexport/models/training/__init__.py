@@ -1,0 +1,1 @@
+"""Training with Ultralytics' own trainer: subclassed, never patched."""
