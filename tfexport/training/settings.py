@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from tfexport.errors import BadInput
-from tfexport.options import Size
+from tfexport.options import Size, require_choice
 
 _OUT = "Name the run's folder with --out. An earlier run is never overwritten."
 _REFUSED = {
@@ -23,6 +23,7 @@ _REFUSED = {
     **dict.fromkeys(("distill_model", "augmentations"), "Ultralytics would load code for it, so it is not supported."),
 }
 _ON_RESUME = ("batch", "cache", "close_mosaic", "device", "patience", "plots", "save_period", "time", "val", "workers")
+_OPTIMIZERS = ("sgd", "musgd", "adam", "adamax", "adamw", "nadam", "radam", "rmsprop", "auto")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -52,7 +53,9 @@ def checked_settings(given: dict[str, Any], resuming: bool) -> dict[str, Any]:
                 f"`{key}` cannot change in a resumed run; only {', '.join(_ON_RESUME)} can.",
                 "Drop it, or start a new run with this run's weights/last.pt as MODEL.",
             )
-    if str(settings.get("optimizer")).lower() == "auto" and {"lr0", "momentum", "warmup_bias_lr"} & settings.keys():
+    optimizer = str(settings.get("optimizer", "SGD")).lower()
+    require_choice("optimizer", optimizer, _OPTIMIZERS)
+    if optimizer == "auto" and {"lr0", "momentum", "warmup_bias_lr"} & settings.keys():
         raise BadInput(
             "optimizer=auto ignores lr0, momentum and warmup_bias_lr.", "Name an optimizer, such as SGD or AdamW."
         )
