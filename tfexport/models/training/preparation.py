@@ -1,6 +1,7 @@
 """From what the user asked for to a job that is known to be trainable, before anything is written."""
 
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,9 @@ def new_job(
     if not allow_large_attention:
         largest = int(arguments["imgsz"] * (1 + arguments["multi_scale"]))
         require_affordable(network, largest, max(int(arguments["batch"]) // job.ranks, 1))
-    return job, Start(model=source.name, checkpoint=weights.name if weights else None, layers=layers)
+    return job, Start(
+        model=source.name, checkpoint=os.fsencode(weights).decode(errors="replace") if weights else None, layers=layers
+    )
 
 
 def resumed_job(

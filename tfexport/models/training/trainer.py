@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import re
 import shutil
 import tempfile
@@ -18,7 +19,7 @@ from ultralytics.utils import RANK, callbacks
 from ultralytics.utils.torch_utils import torch_distributed_zero_first, unwrap_model
 
 from tfexport.errors import BadInput, TfexportError, summary
-from tfexport.files import read_bytes, replacing, write_synced, writing
+from tfexport.files import read_bytes, replacing, writing
 from tfexport.models.architecture import task_of
 from tfexport.models.checkpoint import read_checkpoint
 from tfexport.models.training.dataset import ReadOnlyDataset
@@ -148,7 +149,7 @@ class _Overrides(DetectionTrainer):
             super().save_model()
             for draft, path in ((self.best, best), (self.last, last)):
                 if draft.exists():
-                    write_synced(draft, draft.read_bytes())
+                    _sync(draft)
                     draft.replace(path)
         finally:
             self.best, self.last = best, last
@@ -191,8 +192,15 @@ class _Overrides(DetectionTrainer):
         network.args, network.criterion = vars(self.args), None
         network.half().to(memory_format=torch.contiguous_format)
         finished = {"model": network, "epoch": -1, "train_results": self.read_results_csv()}
-        with replacing(path) as draft, draft.open("wb") as file:
-            torch.save({**content, **dict.fromkeys(_RESUME_STATE), **finished}, file)
+        with replacing(path) as draft:
+            with draft.open("wb") as file:
+                torch.save({**content, **dict.fromkeys(_RESUME_STATE), **finished}, file)
+            _sync(draft)
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def _read(path: Path) -> tuple[torch.nn.Module, Mapping[str, Any]]:
