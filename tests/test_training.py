@@ -370,7 +370,7 @@ def test_unfit_models_and_checkpoints(train, checkpoint, dataset, tmp_path):
     fused = networks.save(networks.tiny().fuse(verbose=False), tmp_path / "fused.pt")
     for model, start, message in [
         (
-            "yolo11n-tf-p5",
+            tmp_path / "tiny.yaml",
             networks.save(
                 networks.tiny(backbone=[[-1, 1, "Conv", [8, 3, 2]], *networks.TINY["backbone"][1:]]),
                 tmp_path / "thin.pt",

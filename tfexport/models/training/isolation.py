@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -16,6 +17,7 @@ import torch
 from matplotlib import font_manager
 from ultralytics.utils import LOGGER
 
+_DECORATION = re.compile(r"^(WARNING|ERROR) \S+ |\x1b\[\d+m")
 _NO_PIP = "ULTRALYTICS_SKIP_REQUIREMENTS_CHECKS"  # a damaged image is enough to make it install a HEIC reader
 
 
@@ -27,7 +29,7 @@ class _Log(logging.FileHandler):
     def emit(self, record: logging.LogRecord) -> None:
         super().emit(record)
         if record.levelno >= logging.WARNING:
-            self.warnings[record.getMessage()] = None
+            self.warnings[_DECORATION.sub("", record.getMessage())] = None
 
 
 @contextlib.contextmanager

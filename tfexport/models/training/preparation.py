@@ -84,11 +84,7 @@ def starting_network(job: Job) -> tuple[Any, list[Layer], Mapping[str, Any]]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(job.arguments["seed"])
         network: Any = architecture.build_network(job.config, name)
-        if type(network.model[-1]) not in _HEADS:
-            raise BadInput(
-                f"{name} has a {type(network.model[-1]).__name__} head, which `train` does not take.",
-                "It trains detect, segment, pose and oriented-box models. Train others with Ultralytics.",
-            )
+        _require_trainable_head(network, name)
         if job.weights is None:
             return network, describe_layers(network, {}, {}), {}
         source, content = _read(job.weights, job.imports)
@@ -101,8 +97,20 @@ def _config_of(source: ModelSource, imports: Sequence[str]) -> Config:
     if source.path is None:
         return architecture.built_in_config(source.name)
     if source.is_checkpoint:
-        return _plain(getattr(_read(source.path, imports)[0], "yaml", None), source.path)
+        network = _read(source.path, imports)[0]
+        config = _plain(getattr(network, "yaml", None), source.path)
+        _require_trainable_head(network, source.name)
+        return config
     return architecture.file_config(source.path, source.name)
+
+
+def _require_trainable_head(network: Any, name: str) -> None:
+    head = type(network.model[-1])
+    if head not in _HEADS:
+        raise BadInput(
+            f"{name} has a {head.__name__} head, which `train` does not take.",
+            "It trains Ultralytics' detect, segment, pose and oriented-box heads. Train others with their own code.",
+        )
 
 
 def _read(path: Path, imports: Sequence[str]) -> tuple[Any, Mapping[str, Any]]:

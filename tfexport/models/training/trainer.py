@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -36,6 +35,7 @@ _STOCK = {
 }
 _FP16_DEVICES = ("cuda",)
 _RESUME_STATE = ("best_fitness", "ema", "optimizer", "scaler", "stopper", "updates")
+_REMEDIES = {"memory": "Lower --batch or --imgsz.", "NaN": "Lower lr0, or set amp=false."}
 _MAP = "metrics/mAP50-95(B)"
 
 
@@ -49,9 +49,9 @@ def fit(job: Job, folder: Path, progress: Progress) -> Outcome:
         except TfexportError:
             raise
         except (ValueError, RuntimeError, FileNotFoundError) as error:
+            remedy = next((it for sign, it in _REMEDIES.items() if sign in str(error)), "Correct that, and run again.")
             raise BadInput(
-                f"Ultralytics' trainer stopped: {summary(error)}",
-                f"Its log is {folder / LOG}. If memory ran out, lower --batch; if the loss became NaN, lower lr0.",
+                f"Ultralytics' trainer stopped: {summary(error)}", f"{remedy} Its log is {folder / LOG}."
             ) from error
     return Outcome(
         device=f"GPUs {trainer.args.device}" if job.ranks > 1 else str(trainer.device),
@@ -59,7 +59,7 @@ def fit(job: Job, folder: Path, progress: Progress) -> Outcome:
         resumed_after=trainer.start_epoch,
         metrics={key[8:]: value for key, value in (trainer.metrics or {}).items() if key.startswith("metrics/")},
         arguments=vars(trainer.args),
-        notes=[*trainer.notes, *(re.sub(r"^WARNING\W*", "Ultralytics: ", text) for text in warnings)],
+        notes=[*trainer.notes, *(f"Ultralytics: {text}" for text in warnings)],
     )
 
 
