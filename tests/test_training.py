@@ -206,7 +206,7 @@ def test_a_checkpoint_trains_further(train, checkpoint, dataset):
 def test_resume(stopped, dataset, tmp_path, cli):
     first_rows = history(stopped)
     with (stopped / "results.csv").open("a") as file:
-        file.write("3,0.1,")  # killed within a row
+        file.write("3,0.1\n")  # killed after the row, before the checkpoint
     moved, folder = dataset.parent.rename(tmp_path / "moved"), stopped.rename(tmp_path / "it's moved")
     with pytest.raises(BadInput, match="does not exist"):
         tfexport.train(resume=folder)

@@ -32,7 +32,7 @@ class ReadOnlyDataset(YOLODataset):
             read_image(Path(image))  # says more than Pillow about a damaged one
             raise BadInput(
                 f"{image} or its label cannot be used: {reason}.",
-                f"Correct or remove it. train.log lists all {len(dropped)} such images of this split.",
+                f"Correct or remove it. train.log lists every such image of this split: {len(dropped)} in all.",
             )
         if not any(len(label["cls"]) for label in scan["labels"]):
             raise BadInput(f"the labels in {cache_path.with_suffix('')} are all empty.", "Label some objects.")
