@@ -380,7 +380,7 @@ def test_unfit_models_and_checkpoints(train, checkpoint, dataset, tmp_path):
         (tmp_path / "tiny.yaml", fused, "fused for inference"),
         (checkpoint, checkpoint, "weights of its own"),
         (dataset, None, "not a model YAML"),
-        (model_yaml(tmp_path / "row.yaml", head=[["Detect"]]), None, "layer 5 of row.yaml"),
+        (model_yaml(tmp_path / "row.yaml", head=[["Detect"]]), None, "layer 5 is"),
         (model_yaml(tmp_path / "cls.yaml", head=[[-1, 1, "Classify", ["nc"]]]), None, "Classify head"),
         (model_yaml(tmp_path / "pose.yaml", head=[BLOCK, [[3, 5], 1, "Pose", ["nc", [3, 3]]]]), None, "kpt_shape"),
     ]:

@@ -21,7 +21,7 @@ class _Interrupted(TfexportError):
 
 
 def train(
-    words: Annotated[list[str] | None, Argument(metavar="[MODEL] [KEY=VALUE]...", help=_WORDS_HELP)] = None,
+    words: Annotated[list[str] | None, Argument(metavar="MODEL KEY=VALUE", help=_WORDS_HELP)] = None,
     data: Annotated[Path | None, Option(help="An Ultralytics data.yaml.")] = None,
     start_from: Annotated[Path | None, Option("--from", help="A checkpoint to start each matching layer from.")] = None,
     epochs: Annotated[int | None, Option(help="Default: 200.")] = None,

@@ -56,7 +56,10 @@ def require_rows(config: Config, name: str) -> None:
         )
     for index, row in enumerate(_rows(config)):
         if not (isinstance(row, list) and len(row) == 4 and isinstance(row[2], str) and isinstance(row[3], list)):
-            raise BadInput(f"layer {index} of {name} is {row!r}.", "Write it as [from, repeats, module, [args]].")
+            raise BadInput(
+                f"{name} does not describe a network: layer {index} is {row!r}.",
+                "Write it as [from, repeats, module, [args]].",
+            )
 
 
 def has_transformer(config: Config) -> bool:
