@@ -396,6 +396,7 @@ def test_unfit_models_and_checkpoints(train, checkpoint, dataset, tmp_path):
         ("data.yaml", "train: images/train\nnames: [a]", "no `val` images"),
         ("data.yaml", "train: images/train\nval: images/val", "names no classes"),
         ("data.yaml", "train: images/train\nval: images/val\nnames: [a]\nnc: 3", "1 names, but `nc: 3`"),
+        ("data.yaml", "train: labels\nval: images/val\nnc: 3", "`train` of .* holds no images"),
         ("data.yaml", "train: gone\nval: gone\nnc: 3\ndownload: raise SystemExit", "Nothing is ever downloaded"),
     ],
 )

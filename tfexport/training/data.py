@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tfexport.datasets import _as_list, _class_names, _images_at, _portable
+from tfexport.datasets import Dataset, NoImages, load_dataset
 from tfexport.errors import BadInput
 from tfexport.files import StrPath, read_yaml
 from tfexport.labels import yolo_label_path
@@ -21,9 +21,10 @@ def read_data(data: StrPath) -> dict[str, Any]:
             "--data takes an Ultralytics data.yaml with `train`, `val` and `names`.",
         )
     config = read_yaml(path)
-    names = _class_names(config, path)
-    if not names:
+    if not config.get("names") and not isinstance(config.get("nc"), int):
         raise BadInput(f"{path} names no classes.", "Add `names: [cat, dog]`, in the order of the labels' numbers.")
+    train, val = _labelled(path, config, "train"), _labelled(path, config, "val", "validation")
+    names = train.names
     if str(config.get("nc") or len(names)) != str(len(names)):
         raise BadInput(f"{path} has {len(names)} names, but `nc: {config['nc']}`.", "Correct one, or drop `nc`.")
     return {
@@ -31,22 +32,21 @@ def read_data(data: StrPath) -> dict[str, Any]:
         "yaml_file": str(path.absolute()),
         "path": path.absolute().parent,
         "names": dict(enumerate(names)),
-        "train": _images(config.get("train"), "train", config, path),
-        "val": _images(config.get("val") or config.get("validation"), "val", config, path),
+        "train": [str(sample.path.absolute()) for sample in train.samples],
+        "val": [str(sample.path.absolute()) for sample in val.samples],
     }
 
 
-def _images(entries: Any, split: str, config: dict[str, Any], path: Path) -> list[str]:
-    if not entries:
+def _labelled(path: Path, config: dict[str, Any], split: str, *aliases: str) -> Dataset:
+    if not any(config.get(key) for key in (split, *aliases)):
         raise BadInput(f"{path} has no `{split}` images.", f"Add `{split}: images/{split}`, relative to the file.")
-    given = Path(_portable(config.get("path") or ".")).expanduser()
-    roots = [path.parent / given, given, path.parent]
-    images = [image for entry in _as_list(entries) for image in _images_at(_portable(entry), roots, path)]
-    if not images:
-        raise BadInput(f"`{split}` of {path} holds no images.", "Point it at a folder of images, or a list of them.")
-    if not any(yolo_label_path(image).exists() for image in images):
+    try:
+        dataset = load_dataset(path, (split, *aliases))
+    except NoImages as error:
+        raise BadInput(f"`{split}` of {path} holds no images.", "Point it at a folder or a list of images.") from error
+    if not dataset.labelled:
         raise BadInput(
-            f"the `{split}` images of {path} have no labels: there is no {yolo_label_path(images[0])}.",
+            f"the `{split}` images of {path} have no labels: there is no {yolo_label_path(dataset.samples[0].path)}.",
             "Put each image's .txt file in labels/, as it lies in images/.",
         )
-    return [str(image.absolute()) for image in images]
+    return dataset
