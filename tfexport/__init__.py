@@ -19,6 +19,7 @@ _PUBLIC = {
     "build_set": "building",
     "export_onnx": "building",
     "inspect": "inspecting",
+    "train": "training",
     "verify": "verifying",
 }
 __all__ = list(_PUBLIC)
