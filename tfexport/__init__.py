@@ -18,6 +18,7 @@ _PUBLIC = {
     "build": "pipeline",
     "export_onnx": "pipeline",
     "inspect": "inspecting",
+    "package": "packaging",
     "verify": "verifying",
 }
 __all__ = list(_PUBLIC)

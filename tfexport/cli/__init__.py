@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tfexport import __version__
-from tfexport.cli import bench, build, inspect, predict, verify
+from tfexport.cli import bench, build, inspect, package, predict, verify
 
 app = typer.Typer(
     help="YOLO detectors to checked ONNX files and TensorRT engines. "
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (build.build, build.export, predict.predict, verify.verify, bench.bench, inspect.inspect):
+for command in (build.build, build.export, predict.predict, verify.verify, bench.bench, inspect.inspect, package.package):
     app.command()(command)
 
 
