@@ -3,13 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 PEER := .venv-peer
+TRITON := .venv-triton
 
-.PHONY: run test peer
+.PHONY: run test peer triton
 
 run: $(VENV)/.installed
 	$(BIN)/tfexport build --imgsz 640 --fp16
 
 test: $(VENV)/.installed-dev
+	-$(MAKE) --no-print-directory triton
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -31,3 +33,11 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 peer:
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/python -m pip install --quiet --requirement benchmarks/requirements-peer.txt
+
+# A real Triton server. `make test` goes on where it cannot be installed, and the tests that need it skip.
+triton: $(TRITON)/.installed
+
+$(TRITON)/.installed: tests/requirements-triton.txt
+	$(PYTHON) -m venv $(TRITON)
+	$(TRITON)/bin/python -m pip install --quiet --requirement $<
+	touch $@

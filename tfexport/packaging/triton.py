@@ -1,0 +1,154 @@
+"""A Triton model repository: a Python model around Detector, and the bare plan."""
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from tfexport.contract import METADATA_KEY, Contract, Port
+from tfexport.errors import BadInput
+from tfexport.files import read_bytes, read_text
+from tfexport.packaging.contents import SCRIPT, Contents, build_script, describe_engine, plan_guide
+from tfexport.packaging.payload import Payload
+from tfexport.runtime import tensorrt
+from tfexport.runtime.lanes import LANES
+
+DEFAULT_NAME = "detector"
+IMAGE = "image"
+DETECTIONS = "detections"
+
+_ROOT = Path(__file__).parents[1]
+_MODEL_PY = b'''\
+"""Triton loads this file. The model's code is in tfexport.zip, beside it."""
+
+import os
+import sys
+
+sys.path.insert(0, os.path.join(os.path.dirname(__file__), "tfexport.zip"))
+
+from tfexport.packaging.triton_model import TritonPythonModel
+'''
+
+
+def contents(payload: Payload, name: str | None) -> Contents:
+    name = DEFAULT_NAME if name is None else name
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", name):
+        raise BadInput(
+            f"{name!r} cannot be a model's name, which is part of a URL.",
+            "Use up to 100 ASCII letters, digits, - and _, starting with a letter or digit.",
+        )
+    if payload.contract.channels not in (1, 3):
+        raise BadInput(
+            f"{payload.name} takes {payload.contract.channels} channels, and an encoded image is colour or grey.",
+            "Use a model with three channels or one.",
+        )
+    version, bare = f"{name}/1/", f"{name}_plan"
+    onnx, plan, config = f"{version}model.onnx", f"{bare}/1/model.plan", f"{bare}/config.pbtxt"
+    files = {
+        **payload.graph_files(version),
+        **({f"{version}model.engine": payload.engine_file} if payload.engine_file else {}),
+        f"{version}model.py": _MODEL_PY,
+        f"{version}tfexport.zip": _own_source(),
+        f"{name}/config.pbtxt": _python_config(payload.contract).encode(),
+        "requirements.txt": _requirements(payload).encode(),
+    }
+    if payload.plan:
+        files |= {plan: payload.plan, config: _plan_config(payload).encode(), SCRIPT: build_script(onnx, plan)}
+    else:  # Triton takes every folder for a model, and exits if one has no plan; it passes over files
+        waiting = f"{bare}.pbtxt"
+        script = build_script(onnx, plan, f"test -e {config} || cp {waiting} {config}")
+        files |= {waiting: _plan_config(payload).encode(), SCRIPT: script}
+
+    runs = ["  It runs the ONNX file, on each GPU or, with none, on the CPU."]
+    if payload.engine:
+        runs = [
+            "  It runs the engine on each GPU or, with none, the ONNX file on the CPU.",
+            f"  The engine needs {describe_engine(payload.engine)}.",
+        ]
+    guide = [
+        "In this folder, on the server:",
+        "  pip install -r requirements.txt",
+        '  tritonserver --model-repository "$PWD"',
+        "",
+        f"Model {name} takes encoded images and returns named detections as JSON.",
+        *runs,
+        f"Model {bare} is the network alone, as a TensorRT plan." + " The server starts without it." * (not payload.plan),
+        "",
+        *plan_guide(payload, "triton", onnx, f" --name {name}" * (name != DEFAULT_NAME)),
+    ]
+    return Contents(files, plan, guide)
+
+
+def _python_config(contract: Contract) -> str:
+    most = contract.batch * max(LANES, 32 // contract.batch)
+    # A static batch costs the same half empty. Once a queue delay has passed, Triton ignores these sizes: so set none.
+    full = f"preferred_batch_size: {list(range(contract.batch, most + 1, contract.batch))} " * (contract.batch > 1)
+    return f"""\
+backend: "python"
+max_batch_size: {most}
+input {{ name: "{IMAGE}" data_type: TYPE_STRING dims: [1] }}
+output {{ name: "{DETECTIONS}" data_type: TYPE_STRING dims: [1] }}
+dynamic_batching {{ {full}}}
+# Triton starts one instance on each GPU, or one on the CPU if there is none. To leave the GPUs alone:
+# instance_group {{ kind: KIND_CPU }}
+{_parameter("names", json.dumps(contract.names))}
+"""
+
+
+def _plan_config(payload: Payload) -> str:
+    contract = payload.contract
+    lines = [
+        'platform: "tensorrt_plan"',
+        "# The batch is static, so it is part of each shape.",
+        "max_batch_size: 0",
+        *_tensors("input", [contract.input]),
+        *_tensors("output", contract.outputs),
+        _parameter("names", json.dumps(contract.names)),
+    ]
+    if contract.layout == "ultralytics":  # its client reads names and size from here
+        lines.append(_parameter("metadata", ascii(_ultralytics_metadata(payload.onnx))))
+    return "\n".join([*lines, ""])
+
+
+def _tensors(kind: str, ports: Sequence[Port]) -> Iterator[str]:
+    for name, dtype, shape in ports:
+        yield f'{kind} {{ name: "{name}" data_type: TYPE_{dtype.upper().replace("FLOAT", "FP")} dims: {list(shape)} }}'
+
+
+def _parameter(key: str, value: str) -> str:
+    """For printable ASCII, which JSON and protobuf's text format quote alike."""
+    return f'parameters {{ key: "{key}" value {{ string_value: {json.dumps(value)} }} }}'
+
+
+def _ultralytics_metadata(graph: bytes) -> Mapping[str, str]:
+    import onnx
+
+    entries = onnx.load_model_from_string(graph).metadata_props
+    return {entry.key: entry.value for entry in entries if not entry.key.startswith(METADATA_KEY)}
+
+
+def _own_source() -> bytes:
+    """This tfexport, so that the server needs no installed one and runs the code that packaged the model."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path in sorted(_ROOT.rglob("*.py")):
+            undated = zipfile.ZipInfo(f"tfexport/{path.relative_to(_ROOT).as_posix()}")
+            undated.external_attr = 0o644 << 16
+            archive.writestr(undated, read_bytes(path), zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def _requirements(payload: Payload) -> str:
+    in_wheel = _ROOT / "requirements-runtime.txt"
+    listed = read_text(in_wheel if in_wheel.exists() else _ROOT.parent / in_wheel.name).splitlines()
+    lines = [
+        "# For the Python that Triton's Python backend uses.",
+        *(line for line in listed if not line.startswith(("#", "tensorrt"))),
+        "numpy<2; python_version < '3.13'  # many releases of that backend return empty tensors with NumPy 2",
+    ]
+    if engine := payload.engine:
+        release = ".".join(engine.version.split(".")[:3])
+        lines.append(f"{tensorrt.MODULES[engine.flavour].replace('_', '-')}=={release}.*")
+    return "\n".join([*lines, ""])
