@@ -61,7 +61,11 @@ def race(address, artifact, files, rounds):
 
     with Detector(artifact, "cpu") as detector:
         same = served() == local()
-        return {"same": same, "backend": detector.backend, "rates": [[rate(local), rate(served)] for _ in range(rounds)]}
+        return {
+            "same": same,
+            "backend": detector.backend,
+            "rates": [[rate(local), rate(served)] for _ in range(rounds)],
+        }
 
 
 if __name__ == "__main__":

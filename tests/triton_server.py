@@ -58,7 +58,9 @@ def serving(repository):
             f"--backend-directory={_backends(Path(scratch))}",
             *(f"--http-address={host}", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"),
         ]
-        server = subprocess.Popen(command, env=_variables(), cwd=scratch, stdout=log, stderr=log, start_new_session=True)
+        server = subprocess.Popen(
+            command, env=_variables(), cwd=scratch, stdout=log, stderr=log, start_new_session=True
+        )
         try:
             deadline = time.monotonic() + 120
             while not _ready(f"{host}:{port}"):

@@ -17,7 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (build.build, build.export, predict.predict, verify.verify, bench.bench, inspect.inspect, package.package):
+for command in (
+    build.build,
+    build.export,
+    predict.predict,
+    verify.verify,
+    bench.bench,
+    inspect.inspect,
+    package.package,
+):
     app.command()(command)
 
 

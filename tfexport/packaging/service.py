@@ -1,76 +1,75 @@
-"""Answering a batch of requests for detections, so that a bad one fails alone."""
+"""Answering requests for detections as they arrive, so that a bad one fails alone."""
 
 import json
-from collections import defaultdict
+import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from tfexport.errors import BadInput, TfexportError
+from tfexport.errors import BadInput
 from tfexport.images import Image, decode_image
 from tfexport.options import require_choice
+from tfexport.packaging.batching import Batcher
 from tfexport.runtime.detector import Detector
+from tfexport.runtime.lanes import LANES
 
-OPTIONS = ("conf", "iou", "classes", "max_det", "agnostic_nms")
-_THREADS = 8  # decoding takes longer than a network on a GPU
+_OPTIONS = ("conf", "iou", "classes", "max_det", "agnostic_nms")
+_DECODERS = 8  # decoding takes longer than a network on a GPU
 
 
-class Request(NamedTuple):
-    images: Sequence[bytes]
-    parameters: Mapping[str, Any]
+class _Job(NamedTuple):
+    frame: Future[Image]
+    options: dict[str, Any]
+    result: Future[str]
 
 
 class Service:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._decoders = ThreadPoolExecutor(_THREADS, "tfexport-decode")
-        self._workers = ThreadPoolExecutor(_THREADS, "tfexport-answer")
+        self._decoders = ThreadPoolExecutor(_DECODERS, "tfexport-decode")
+        self._batcher = Batcher(self._run, detector.contract.batch)
+        self._room = threading.Semaphore(LANES * detector.contract.batch + _DECODERS)
 
-    def answer(self, requests: Sequence[Request]) -> list[list[str] | TfexportError]:
-        """For each request, the JSON of each image's detections, or why it fails."""
-        alike = defaultdict(list)  # requests with equal parameters share runs of the network
-        for index, request in enumerate(requests):
-            for position, data in enumerate(request.images):
-                alike[json.dumps(request.parameters, sort_keys=True)].append((index, f"image {position}", data))
-        size, runs = self._detector.contract.batch, []
-        for images in alike.values():
-            for start in range(0, len(images), size):
-                owners, names, files = zip(*images[start : start + size], strict=True)
-                runs.append((owners, self._workers.submit(self._run, files, names, requests[owners[0]].parameters)))
+    def submit(self, images: Sequence[bytes], parameters: Mapping[str, Any]) -> Future[list[str]]:
+        """The JSON of each encoded image's detections. Blocks while busy, so that the queue stays the server's."""
+        options, results = self._options(parameters), []
+        for position, data in enumerate(images):
+            self._room.acquire()
+            frame = self._decoders.submit(
+                decode_image, data, f"image {position}", self._detector.contract.channels == 1
+            )
+            job = _Job(frame, options, Future())
+            job.result.add_done_callback(lambda _: self._room.release())
+            results.append(job.result)
+            self._batcher.add(json.dumps(options, sort_keys=True), job)
+        return _gather(results)
 
-        answers: list[list[str] | TfexportError] = [[] for _ in requests]
-        for owners, run in runs:
-            for index, result in zip(owners, run.result(), strict=True):
-                if isinstance(answer := answers[index], list):
-                    answers[index] = [*answer, result] if isinstance(result, str) else result
-        return answers
+    def _run(self, jobs: list[_Job]) -> None:
+        for job in jobs:
+            if error := job.frame.exception():
+                job.result.set_exception(error)
+        self._detect([job for job in jobs if not job.result.done()])
 
-    def _run(
-        self, files: Sequence[bytes], names: Sequence[str], parameters: Mapping[str, Any]
-    ) -> list[str | TfexportError]:
-        frames = list(self._decoders.map(self._decode, files, names))
-        found = iter(self._detect([frame for frame in frames if not isinstance(frame, BadInput)], parameters))
-        return [frame if isinstance(frame, BadInput) else next(found) for frame in frames]
-
-    def _decode(self, data: bytes, name: str) -> Image | BadInput:
+    def _detect(self, jobs: list[_Job]) -> None:
+        if not jobs:
+            return
         try:
-            return decode_image(data, name, self._detector.contract.channels == 1)
-        except BadInput as error:
-            return error
-
-    def _detect(self, frames: list[Image], parameters: Mapping[str, Any]) -> list[str | TfexportError]:
-        try:
-            results = self._detector(frames, **self._options(parameters))
-            return [json.dumps(found.as_dicts(self._detector.names)) for found in results]
-        except TfexportError as error:
-            if len(frames) == 1:
-                return [error]
-            return [self._detect([frame], parameters)[0] for frame in frames]  # one may have failed them all
+            results = self._detector([job.frame.result() for job in jobs], **jobs[0].options)
+            documents = [json.dumps(found.as_dicts(self._detector.names)) for found in results]
+        except Exception as error:  # whatever it is, a client is waiting for it
+            if len(jobs) == 1:
+                jobs[0].result.set_exception(error)
+            else:  # one frame may have failed them all
+                for job in jobs:
+                    self._detect([job])
+        else:
+            for job, document in zip(jobs, documents, strict=True):
+                job.result.set_result(document)
 
     def _options(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         options = dict(parameters)
         for name in options:
-            require_choice("parameter", name, OPTIONS)
+            require_choice("parameter", name, _OPTIONS)
         if not isinstance(agnostic := options.get("agnostic_nms", False), bool):
             raise BadInput(f"agnostic_nms is {agnostic!r}.", "Use true or false.")
         classes = options.get("classes")
@@ -79,9 +78,27 @@ class Service:
                 options["classes"] = json.loads(classes)
             except (ValueError, RecursionError) as error:
                 raise BadInput("classes is not a JSON list.", 'Write it as ["person", 2].') from error
+        self._detector([], **options)  # which checks the values
         return options
 
     def close(self) -> None:
-        self._workers.shutdown()
+        """Answer what was submitted, then free the detector."""
+        self._batcher.close()
         self._decoders.shutdown()
         self._detector.close()
+
+
+def _gather(parts: Sequence[Future[str]]) -> Future[list[str]]:
+    """All results, or the first error."""
+    whole: Future[list[str]] = Future()
+
+    def proceed(_: object = None) -> None:
+        if pending := next((part for part in parts if not part.done()), None):
+            pending.add_done_callback(proceed)
+        elif error := next(filter(None, (part.exception() for part in parts)), None):
+            whole.set_exception(error)
+        else:
+            whole.set_result([part.result() for part in parts])
+
+    proceed()
+    return whole

@@ -13,7 +13,6 @@ from tfexport.files import read_bytes, read_text
 from tfexport.packaging.contents import SCRIPT, Contents, build_script, describe_engine, plan_guide
 from tfexport.packaging.payload import Payload
 from tfexport.runtime import tensorrt
-from tfexport.runtime.lanes import LANES
 
 DEFAULT_NAME = "detector"
 IMAGE = "image"
@@ -74,7 +73,8 @@ def contents(payload: Payload, name: str | None) -> Contents:
         "",
         f"Model {name} takes encoded images and returns named detections as JSON.",
         *runs,
-        f"Model {bare} is the network alone, as a TensorRT plan." + " The server starts without it." * (not payload.plan),
+        f"Model {bare} is the network alone, as a TensorRT plan."
+        + " The server starts without it." * (not payload.plan),
         "",
         *plan_guide(payload, "triton", onnx, f" --name {name}" * (name != DEFAULT_NAME)),
     ]
@@ -82,15 +82,12 @@ def contents(payload: Payload, name: str | None) -> Contents:
 
 
 def _python_config(contract: Contract) -> str:
-    most = contract.batch * max(LANES, 32 // contract.batch)
-    # A static batch costs the same half empty. Once a queue delay has passed, Triton ignores these sizes: so set none.
-    full = f"preferred_batch_size: {list(range(contract.batch, most + 1, contract.batch))} " * (contract.batch > 1)
     return f"""\
 backend: "python"
-max_batch_size: {most}
+max_batch_size: {max(32, contract.batch)}
 input {{ name: "{IMAGE}" data_type: TYPE_STRING dims: [1] }}
 output {{ name: "{DETECTIONS}" data_type: TYPE_STRING dims: [1] }}
-dynamic_batching {{ {full}}}
+dynamic_batching {{}}
 # Triton starts one instance on each GPU, or one on the CPU if there is none. To leave the GPUs alone:
 # instance_group {{ kind: KIND_CPU }}
 {_parameter("names", json.dumps(contract.names))}

@@ -1,14 +1,16 @@
 """The class that Triton's Python backend drives. It can be imported only there."""
 
 import json
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton  # type: ignore[import-not-found]
 
-from tfexport.errors import TfexportError, Unavailable
-from tfexport.packaging.service import Request, Service
+from tfexport.errors import BadInput, TfexportError
+from tfexport.packaging.service import Service
 from tfexport.packaging.triton import DETECTIONS, IMAGE
 from tfexport.runtime.detector import Detector
 
@@ -23,21 +25,28 @@ class TritonPythonModel:
         self._service = Service(detector)
         triton.Logger.log_info(f"{arguments['model_instance_name']} runs {artifact.name} on {detector.backend}")
 
-    def execute(self, requests: list[Any]) -> list[Any]:
-        return list(map(_response, self._service.answer(list(map(_request, requests)))))
+    def execute(self, requests: list[Any]) -> None:
+        """Returns before it has answered, or the network would stand still between Triton's batches."""
+        for request in requests:
+            reply = partial(_reply, request.get_response_sender())
+            try:
+                images = triton.get_input_tensor_by_name(request, IMAGE).as_numpy().ravel().tolist()
+                answer = self._service.submit(images, json.loads(request.parameters() or "{}"))
+            except Exception as error:  # raised, it would fail the other requests too
+                answer = Future()
+                answer.set_exception(error)
+            answer.add_done_callback(reply)
 
     def finalize(self) -> None:
         self._service.close()
 
 
-def _request(request: Any) -> Request:
-    images = triton.get_input_tensor_by_name(request, IMAGE).as_numpy()
-    return Request(images.ravel().tolist(), json.loads(request.parameters() or "{}"))
-
-
-def _response(answer: list[str] | TfexportError) -> Any:
-    if isinstance(answer, TfexportError):
-        code = triton.TritonError.UNAVAILABLE if isinstance(answer, Unavailable) else triton.TritonError.INVALID_ARG
-        return triton.InferenceResponse(error=triton.TritonError(f"{answer.cause} {answer.remedy}", code))
-    documents = np.array([[text.encode()] for text in answer], object)
-    return triton.InferenceResponse([triton.Tensor(DETECTIONS, documents)])
+def _reply(sender: Any, answer: Future[list[str]]) -> None:
+    if error := answer.exception():
+        message = f"{error.cause} {error.remedy}" if isinstance(error, TfexportError) else repr(error)
+        code = triton.TritonError.INVALID_ARG if isinstance(error, BadInput) else triton.TritonError.INTERNAL
+        response = triton.InferenceResponse(error=triton.TritonError(message, code))
+    else:
+        documents = np.array([[text.encode()] for text in answer.result()], object)
+        response = triton.InferenceResponse([triton.Tensor(DETECTIONS, documents)])
+    sender.send(response, triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)

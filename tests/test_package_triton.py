@@ -1,0 +1,135 @@
+"""Triton's own schema and a real server, both from `make triton`."""
+
+import ast
+import json
+import zipfile
+
+import cv2
+import onnxruntime
+import pytest
+
+import tfexport
+from tests import triton_server
+from tests.package_artifacts import NAMES, edited
+from tests.triton_server import client
+from tfexport import BadInput
+from tfexport.contract import Contract, Port
+
+needs_client = pytest.mark.skipif(not triton_server.HAS_CLIENT, reason="needs tritonclient (make triton)")
+TYPES = {"tensor(uint8)": "TYPE_UINT8", "tensor(float)": "TYPE_FP32"}
+
+
+@pytest.fixture(scope="module")
+def repository(batched, tmp_path_factory):
+    """From a TensorRT-RTX engine, as a default install builds it."""
+    folder = tmp_path_factory.mktemp("triton")
+    engine = edited(batched, folder, names=tuple(NAMES[1:4]))
+    return tfexport.package(engine, "triton", out=folder / "it's 猫").folder
+
+
+@pytest.fixture(scope="module")
+def address(repository):
+    if not triton_server.HOME:
+        pytest.skip("needs tritonserver (make triton, on Linux x86-64 with Python 3.12 or older)")
+    with triton_server.serving(repository) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def files(photographs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crops")
+    for index in range(16):
+        crop = photographs[index % 2][10 * index : 300 + 20 * index, 15 * index : 700]
+        cv2.imwrite(str(folder / f"{index:02d}.{'jpg' if index % 3 else 'png'}"), crop)
+    return sorted(folder.iterdir())
+
+
+@pytest.fixture(scope="module")
+def predict(repository, files, tmp_path_factory):
+    """`tfexport predict` in the server's environment, since another OpenCV may decode a JPEG otherwise."""
+
+    def run(*options):
+        command = ["predict", repository / "detector/1/model.onnx", files[0].parent, "--no-draw", "--json", *options]
+        document = triton_server.python("-m", "tfexport", *command, "--out", tmp_path_factory.mktemp("predictions"))
+        return [result["detections"] for result in document["results"]]
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def expected(address, predict):
+    found = predict()
+    assert all(found) and len({json.dumps(boxes) for boxes in found}) == len(found)
+    return found
+
+
+def test_eight_clients_get_predicts_boxes(address, files, expected):
+    answers = client("ask", address=address, requests=[([file], {}) for file in files * 4] + [(files[:7], {})])
+    assert answers == [[boxes] for boxes in expected * 4] + [expected[:7]]
+    assert {box["name"] for boxes in expected for box in boxes} <= set(NAMES[1:4])
+
+
+def test_a_corrupt_image_fails_its_own_request(address, files, expected, tmp_path):
+    (tmp_path / "empty").touch()
+    (tmp_path / "text").write_text("no picture")
+    (tmp_path / "cut").write_bytes(files[0].read_bytes()[:100])
+    bad = [[path] for path in sorted(tmp_path.iterdir())] + [[files[0], tmp_path / "text"]]
+    requests = [(images, {}) for pair in zip(([file] for file in files), bad * 4, strict=True) for images in pair]
+    answers = client("ask", address=address, requests=requests)
+    assert answers[::2] == [[boxes] for boxes in expected]
+    for images, answer in zip(bad * 4, answers[1::2], strict=True):
+        assert (answer["status"], f"image {len(images) - 1} is damaged" in answer["error"]) == ("400", True)
+
+
+def test_each_request_has_its_own_options(address, files, expected, predict):
+    options = {"conf": 0.3, "iou": 0.4, "max_det": 9, "agnostic_nms": True, "classes": json.dumps([NAMES[1], 2])}
+    chosen = predict("--conf", 0.3, "--iou", 0.4, "--max-det", 9, "--agnostic-nms", "--classes", "0,2")
+    assert any(chosen) and chosen != expected
+    bad = [{"conf": 7}, {"confidence": 0.5}, {"classes": "dog"}, {"classes": "[0,"}, {"agnostic_nms": "false"}]
+    requests = [([file], parameters) for file in files[:5] for parameters in (options, {})]
+    answers = client("ask", address=address, requests=[([files[0]], it) for it in bad] + requests)
+    assert answers[5::2] == [[boxes] for boxes in chosen[:5]]
+    assert answers[6::2] == [[boxes] for boxes in expected[:5]]
+    for (name,), answer in zip(bad, answers, strict=False):
+        assert (answer["status"], name.removesuffix("es") in answer["error"]) == ("400", True)
+
+
+@needs_client
+@pytest.mark.parametrize("layout", ["native", "ultralytics"])
+def test_configs_fit_the_schema_and_the_graph(batched, tmp_path, layout):
+    metadata = {"names": repr(dict(enumerate(NAMES))), "imgsz": "[96, 128]"} if layout == "ultralytics" else None
+    engine = edited(batched, tmp_path, flavour="tensorrt", layout=layout, names=tuple(NAMES), metadata=metadata)
+    folder = tfexport.package(engine, "triton", out=tmp_path / "out").folder
+    python, plan = client("parse", configs=[folder / name / "config.pbtxt" for name in ("detector", "detector_plan")])
+
+    assert (python["backend"], python["max_batch_size"], python["dynamic_batching"]) == ("python", 32, {})
+    assert (plan["platform"], plan.get("max_batch_size", 0)) == ("tensorrt_plan", 0)
+    session = onnxruntime.InferenceSession(engine.with_suffix(".onnx"), providers=["CPUExecutionProvider"])
+    for kind, ports in (("input", session.get_inputs()), ("output", session.get_outputs())):
+        real = [{"name": it.name, "data_type": TYPES[it.type], "dims": list(map(str, it.shape))} for it in ports]
+        assert plan[kind] == real
+    for config in (python, plan):
+        assert json.loads(config["parameters"]["names"]["string_value"]) == NAMES
+    assert ast.literal_eval(plan["parameters"].get("metadata", {}).get("string_value", "None")) == metadata
+
+
+@needs_client
+def test_every_output_is_listed(artifact, tmp_path, monkeypatch):
+    monkeypatch.setattr(Contract, "outputs", [Port("boxes", "float32", (1, 300, 6)), Port("count", "int32", (1,))])
+    folder = tfexport.package(artifact.onnx, "triton", out=tmp_path / "out").folder
+    assert client("parse", configs=[folder / "detector_plan.pbtxt"])[0]["output"] == [
+        {"name": "boxes", "data_type": "TYPE_FP32", "dims": ["1", "300", "6"]},
+        {"name": "count", "data_type": "TYPE_INT32", "dims": ["1"]},
+    ]
+
+
+def test_without_a_plan_there_is_no_plan_model(repository, batched):
+    assert [path.name for path in repository.iterdir() if path.is_dir()] == ["detector"]
+    release = ".".join(batched.record.engine.version.split(".")[:3])
+    assert f"tensorrt-rtx=={release}.*" in (repository / "requirements.txt").read_text().splitlines()
+    assert "tfexport/packaging/triton_model.py" in zipfile.ZipFile(repository / "detector/1/tfexport.zip").namelist()
+
+
+def test_a_model_that_no_image_file_can_feed_is_refused(artifact, tmp_path):
+    with pytest.raises(BadInput, match="4 channels"):
+        tfexport.package(edited(artifact, tmp_path, channels=4), "triton", out=tmp_path / "out")
