@@ -33,7 +33,8 @@ def detect(folder, frame):
     """The objects in a BGR frame, in its pixels and best first."""
     config = read_config(folder)
     settings, classes = config["property"], config["class-attrs-all"]
-    assert (settings["parse-bbox-func-name"], settings["cluster-mode"]) == ("NvDsInferParseYolo", "2")
+    assert settings["parse-bbox-func-name"] == "NvDsInferParseYolo"
+    most_overlap = {"2": classes.getfloat("nms-iou-threshold"), "4": np.inf}[settings["cluster-mode"]]
     session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
     (port,) = session.get_inputs()
     batch, _, height, width = port.shape
@@ -44,7 +45,7 @@ def detect(folder, frame):
     thresholds = [classes.getfloat("pre-cluster-threshold")] * settings.getint("num-detected-classes")
     labels, found = read_labels(folder / settings["labelfile-path"]), []
     for class_id, proposals in _parse(output, thresholds, height, width).items():
-        for score, box in _suppress(proposals, classes.getfloat("nms-iou-threshold"))[: classes.getint("topk")]:
+        for score, box in _suppress(proposals, most_overlap)[: classes.getint("topk")]:
             found.append(Found(labels[class_id], class_id, score, tuple((box - offset) / gain)))
     return sorted(found, key=lambda it: -it.confidence)
 

@@ -13,10 +13,13 @@ NAMES = ['a "b", c', "semi;colon", "two\nlines\r", "猫", "", "it's \\ $(x) {y} 
 
 
 def edited(artifact, folder, *, flavour=None, metadata=None, stem="edited", **changes):
-    """The .engine path of a copy with another contract. Its plan stays TensorRT-RTX's, whatever `flavour` says."""
+    """The .engine path of a copy with another contract.
+
+    Its plan stays TensorRT-RTX's, whatever `flavour` says. Its graph follows only a change to the deepstream layout.
+    """
     manifest, model = read_manifest(artifact.manifest), onnx.load(artifact.onnx)
     contract = manifest.contract.model_copy(update=changes)
-    if contract.layout != manifest.contract.layout:
+    if contract.layout == "deepstream":
         _take_planes(model.graph, contract)
     stored = {entry.key: entry.value for entry in model.metadata_props}
     helper.set_model_props(model, {**stored, "tfexport": contract.model_dump_json(), **(metadata or {})})
@@ -50,6 +53,5 @@ def _take_planes(graph, contract):
     for step in reversed(steps):
         graph.node.insert(0, step)
     graph.input[0].CopyFrom(helper.make_tensor_value_info(contract.input.name, TensorProto.FLOAT, contract.input.shape))
-    if (name := contract.outputs[0].name) != graph.output[0].name:
-        graph.node.append(helper.make_node("Identity", [graph.output[0].name], [name]))
-        graph.output[0].name = name
+    graph.node.append(helper.make_node("Identity", [graph.output[0].name], [contract.outputs[0].name]))
+    graph.output[0].name = contract.outputs[0].name

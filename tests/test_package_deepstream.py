@@ -8,10 +8,9 @@ import tfexport
 from tests import deepstream_rules as rules
 from tests.package_artifacts import NAMES, edited
 from tfexport import BadInput
-from tfexport.contract import Contract, Port
+from tfexport.contract import Suppression
 from tfexport.packaging import deepstream
 from tfexport.packaging.payload import Payload
-from tfexport.runtime.letterbox import place
 from tfexport.runtime.loading import open_artifact
 from tfexport.runtime.nms import Selection
 
@@ -25,18 +24,19 @@ def contents(artifact, **changes):
     return deepstream.contents(Payload("x.onnx", contract, b"", None))
 
 
-def test_the_parser_finds_our_boxes(batched, photographs, tmp_path):
-    frame = cv2.resize(photographs[0], (128, 96))
-    found = rules.detect(packaged(batched, tmp_path).folder, frame)
+@pytest.mark.parametrize("nms_free", [False, True])
+def test_the_parser_finds_our_boxes(batched, photographs, tmp_path, nms_free):
+    frame, contract = cv2.resize(photographs[0], (128, 96)), batched.record.contract
+    head = contract.head.model_copy(update={"nms_free": nms_free})
+    found = rules.detect(packaged(batched, tmp_path, head=head).folder, frame)
     with open_artifact(batched.onnx, "cpu") as runner:
         runner.input[:] = frame
-        output = runner.run()[0].copy()
-    output[:, :4] = output[:, :4].clip(0, [128, 96] * 2)  # the parser clips before NMS; Detector, after
-    expected = Selection()(output, place(96, 128, 96, 128))
-    assert 5 < len(expected) < (output[:, 4] > 0.25).sum()
-    assert [it.label for it in found] == [batched.record.contract.names[index] for index in expected.class_id]
-    np.testing.assert_allclose([it.xyxy for it in found], expected.xyxy, atol=1e-3)
-    np.testing.assert_allclose([it.confidence for it in found], expected.confidence)
+        candidates = runner.run()["candidates"][0].copy()
+    candidates[:, :4] = candidates[:, :4].clip(0, [128, 96] * 2)  # the parser clips before NMS; Detector, after
+    expected = Selection()(candidates, head)
+    assert len(expected) > 5 and (len(expected) == (candidates[:, 4] > 0.25).sum()) == nms_free
+    assert [it.label for it in found] == [contract.names[int(index)] for index in expected[:, 5]]
+    np.testing.assert_allclose([(*it.xyxy, it.confidence) for it in found], expected[:, :5], atol=1e-4)
 
 
 def test_a_trained_model_on_padded_frames(yolo11n, photographs, tmp_path):
@@ -75,8 +75,8 @@ def test_colour_formats(artifact):
         contents(artifact, channels=4)
 
 
-@pytest.mark.parametrize("shapes", [[(1, 300, 6), (1,)], [(1, 240, 38)]])
-def test_other_outputs_are_refused(artifact, monkeypatch, shapes):
-    monkeypatch.setattr(Contract, "outputs", [Port("output", "float32", shape) for shape in shapes])
-    with pytest.raises(BadInput, match="one output of boxes"):
-        contents(artifact)
+def test_other_outputs_are_refused(artifact):
+    with pytest.raises(BadInput, match="NMS in its graph"):
+        contents(artifact, nms=Suppression(conf=0.25, iou=0.7, max_det=300, agnostic=False))
+    with pytest.raises(BadInput, match="--for triton"):
+        contents(artifact, head=artifact.record.contract.head.model_copy(update={"task": "segment"}))

@@ -2,6 +2,8 @@
 
 import ast
 import json
+import runpy
+import sys
 import zipfile
 
 import cv2
@@ -13,7 +15,8 @@ from tests import triton_server
 from tests.package_artifacts import NAMES, edited
 from tests.triton_server import client
 from tfexport import BadInput
-from tfexport.contract import Contract, Port
+from tfexport.contract import Suppression
+from tfexport.runtime import gpus
 
 needs_client = pytest.mark.skipif(not triton_server.HAS_CLIENT, reason="needs tritonclient (make triton)")
 TYPES = {"tensor(uint8)": "TYPE_UINT8", "tensor(float)": "TYPE_FP32"}
@@ -94,11 +97,15 @@ def test_each_request_has_its_own_options(address, files, expected, predict):
         assert (answer["status"], name.removesuffix("es") in answer["error"]) == ("400", True)
 
 
+def plan_config(artifact, folder, **changes):
+    package = tfexport.package(edited(artifact, folder, **changes), "triton", out=folder / "out")
+    return client("parse", configs=[package.folder / "detector_plan.pbtxt"])[0]
+
+
 @needs_client
-@pytest.mark.parametrize("layout", ["native", "ultralytics"])
+@pytest.mark.parametrize("layout", ["native", "deepstream"])
 def test_configs_fit_the_schema_and_the_graph(batched, tmp_path, layout):
-    metadata = {"names": repr(dict(enumerate(NAMES))), "imgsz": "[96, 128]"} if layout == "ultralytics" else None
-    engine = edited(batched, tmp_path, flavour="tensorrt", layout=layout, names=tuple(NAMES), metadata=metadata)
+    engine = edited(batched, tmp_path, flavour="tensorrt", layout=layout, names=tuple(NAMES))
     folder = tfexport.package(engine, "triton", out=tmp_path / "out").folder
     python, plan = client("parse", configs=[folder / name / "config.pbtxt" for name in ("detector", "detector_plan")])
 
@@ -110,17 +117,23 @@ def test_configs_fit_the_schema_and_the_graph(batched, tmp_path, layout):
         assert plan[kind] == real
     for config in (python, plan):
         assert json.loads(config["parameters"]["names"]["string_value"]) == NAMES
-    assert ast.literal_eval(plan["parameters"].get("metadata", {}).get("string_value", "None")) == metadata
 
 
 @needs_client
-def test_every_output_is_listed(artifact, tmp_path, monkeypatch):
-    monkeypatch.setattr(Contract, "outputs", [Port("boxes", "float32", (1, 300, 6)), Port("count", "int32", (1,))])
-    folder = tfexport.package(artifact.onnx, "triton", out=tmp_path / "out").folder
-    assert client("parse", configs=[folder / "detector_plan.pbtxt"])[0]["output"] == [
-        {"name": "boxes", "data_type": "TYPE_FP32", "dims": ["1", "300", "6"]},
+def test_ultralytics_client_finds_its_metadata(artifact, tmp_path):
+    metadata = {"names": repr(dict(enumerate(NAMES))), "imgsz": "[96, 128]"}
+    config = plan_config(artifact, tmp_path, layout="ultralytics", metadata=metadata)
+    assert ast.literal_eval(config["parameters"]["metadata"]["string_value"]) == metadata
+
+
+@needs_client
+def test_every_output_is_listed(artifact, tmp_path):
+    config = plan_config(artifact, tmp_path, nms=Suppression(conf=0.25, iou=0.7, max_det=100, agnostic=False))
+    assert config["output"][:2] == [
+        {"name": "detections", "data_type": "TYPE_FP32", "dims": ["1", "100", "6"]},
         {"name": "count", "data_type": "TYPE_INT32", "dims": ["1"]},
     ]
+    assert [output["name"] for output in config["output"][2:]] == ["overflow", "candidates"]
 
 
 def test_without_a_plan_there_is_no_plan_model(repository, batched):
@@ -133,3 +146,12 @@ def test_without_a_plan_there_is_no_plan_model(repository, batched):
 def test_a_model_that_no_image_file_can_feed_is_refused(artifact, tmp_path):
     with pytest.raises(BadInput, match="4 channels"):
         tfexport.package(edited(artifact, tmp_path, channels=4), "triton", out=tmp_path / "out")
+
+
+def test_an_instance_on_a_gpu_takes_the_engine_and_never_falls_back(repository, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", object())
+    monkeypatch.setattr(gpus, "present", lambda: [gpus.Gpu(0, "First", 89), gpus.Gpu(1, "Second", 90)])
+    model = runpy.run_module("tfexport.packaging.triton_model")["TritonPythonModel"]()
+    where = {"model_repository": str(repository / "detector"), "model_version": "1"}
+    with pytest.raises(tfexport.Unavailable, match=r"(?s)model\.engine cannot run here.*Present: Second"):
+        model.initialize({**where, "model_instance_kind": "GPU", "model_instance_device_id": "1"})

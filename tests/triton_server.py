@@ -54,17 +54,17 @@ def serving(repository):
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("wb") as log:
         command = [
             HOME / "bin" / "tritonserver",
-            f"--model-repository={repository}",
+            "--model-repository=.",
             f"--backend-directory={_backends(Path(scratch))}",
             *(f"--http-address={host}", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"),
         ]
         server = subprocess.Popen(
-            command, env=_variables(), cwd=scratch, stdout=log, stderr=log, start_new_session=True
+            command, env=_variables(), cwd=repository, stdout=log, stderr=log, start_new_session=True
         )
         try:
-            deadline = time.monotonic() + 120
+            deadline = time.monotonic() + 60
             while not _ready(f"{host}:{port}"):
-                assert server.poll() is None and time.monotonic() < deadline, Path(log.name).read_text()[-4000:]
+                assert server.poll() is None and time.monotonic() < deadline, Path(log.name).read_text()
                 time.sleep(0.1)
             yield f"{host}:{port}"
         finally:

@@ -49,23 +49,23 @@ def _label(name: str) -> str:
 
 
 def _require_parsable(name: str, contract: Contract) -> None:
-    if contract.layout != "deepstream":
-        batch = f" --batch {contract.batch}" * (contract.batch > 1)
+    if contract.head.task != "detect":
         raise BadInput(
-            f"{name} has the {contract.layout} layout, which DeepStream cannot use.",
-            f"Make one that it can: tfexport export MODEL --layout deepstream --imgsz {contract.size}{batch} "
-            f"--{contract.precision}",
-        )
-    if [port.shape[2:] for port in contract.outputs] != [(6,)]:
-        found = ", ".join(f"{port.name} {list(port.shape)}" for port in contract.outputs)
-        raise BadInput(
-            f"DeepStream-Yolo's parser reads one output of boxes, [batch, anchors, 6], and {name} has {found}.",
-            "Export a plain detector, without --nms.",
+            f"the task of {name} is {contract.head.task}, and DeepStream-Yolo's parser reads plain boxes alone.",
+            "Use a detection model, or package this one --for triton.",
         )
     if contract.channels not in _COLOUR_FORMATS:
         raise BadInput(
             f"{name} takes {contract.channels} channels, and nvinfer feeds RGB or grey frames.",
             "Use a model with three channels or one.",
+        )
+    if contract.layout != "deepstream" or contract.nms:
+        trait = "NMS in its graph" if contract.nms else f"the {contract.layout} layout"
+        batch = f" --batch {contract.batch}" * (contract.batch > 1)
+        raise BadInput(
+            f"{name} has {trait}, which DeepStream cannot use.",
+            f"Make one that it can: tfexport export MODEL --layout deepstream --imgsz {contract.size}{batch} "
+            f"--{contract.precision}",
         )
 
 
@@ -96,8 +96,8 @@ labelfile-path=labels.txt
 num-detected-classes={len(contract.names)}
 custom-lib-path={PARSER}
 parse-bbox-func-name=NvDsInferParseYolo
-# Non-maximum suppression within each class.
-cluster-mode=2
+# 2 is non-maximum suppression within each class; 4 is none, for a head that needs none.
+cluster-mode={4 if contract.head.nms_free else 2}
 
 [class-attrs-all]
 pre-cluster-threshold={kept.conf}

@@ -69,7 +69,7 @@ def contents(payload: Payload, name: str | None) -> Contents:
     guide = [
         "In this folder, on the server:",
         "  pip install -r requirements.txt",
-        '  tritonserver --model-repository "$PWD"',
+        "  tritonserver --model-repository .",  # it hands the path to a shell unquoted, so a space or quote hangs it
         "",
         f"Model {name} takes encoded images and returns named detections as JSON.",
         *runs,

@@ -18,12 +18,13 @@ from tfexport.runtime.detector import Detector
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         folder = Path(arguments["model_repository"], arguments["model_version"])
-        on_gpu = arguments["model_instance_kind"] == "GPU"
+        on_gpu = arguments["model_instance_kind"] != "CPU"
         engine = folder / "model.engine"
         artifact = engine if on_gpu and engine.exists() else folder / "model.onnx"
         detector = Detector(artifact, arguments["model_instance_device_id"] if on_gpu else "cpu")
         self._service = Service(detector)
-        triton.Logger.log_info(f"{arguments['model_instance_name']} runs {artifact.name} on {detector.backend}")
+        # Triton's own logger aborts the process when its caller's path is not ASCII and the locale is C.
+        print(f"{arguments['model_instance_name']} runs {artifact.name} on {detector.backend}", flush=True)
 
     def execute(self, requests: list[Any]) -> None:
         """Returns before it has answered, or the network would stand still between Triton's batches."""
