@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import runpy
 import sys
 import zipfile
@@ -16,6 +17,7 @@ from tests.package_artifacts import NAMES, edited
 from tests.triton_server import client
 from tfexport import BadInput
 from tfexport.contract import Suppression
+from tfexport.images import stock_photographs
 from tfexport.runtime import gpus
 
 needs_client = pytest.mark.skipif(not triton_server.HAS_CLIENT, reason="needs tritonclient (make triton)")
@@ -95,6 +97,12 @@ def test_each_request_has_its_own_options(address, files, expected, predict):
     assert answers[6::2] == [[boxes] for boxes in expected[:5]]
     for (name,), answer in zip(bad, answers, strict=False):
         assert (answer["status"], name.removesuffix("es") in answer["error"]) == ("400", True)
+
+
+def test_the_manuals_client(address):
+    (code,) = re.findall(r"```py\n(.*?)```", (triton_server.ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    code = code.replace("localhost:8000", address).replace("photos/bus.jpg", str(stock_photographs()[0]))
+    assert min(box["confidence"] for box in triton_server.python("-c", code)) > 0.3
 
 
 def plan_config(artifact, folder, **changes):

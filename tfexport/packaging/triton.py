@@ -143,7 +143,7 @@ def _requirements(payload: Payload) -> str:
     lines = [
         "# For the Python that Triton's Python backend uses.",
         *(line for line in listed if not line.startswith(("#", "tensorrt"))),
-        "numpy<2; python_version < '3.13'  # many releases of that backend return empty tensors with NumPy 2",
+        "numpy<2; python_version < '3.13'  # releases of that backend built for NumPy 1 fail with 2",
     ]
     if engine := payload.engine:
         release = ".".join(engine.version.split(".")[:3])
