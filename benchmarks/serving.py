@@ -1,6 +1,5 @@
 """Eight clients of a real Triton server on loopback, beside a Detector in one process. Run `make triton` first."""
 
-import statistics
 import sys
 from pathlib import Path
 
@@ -33,8 +32,10 @@ for batch in (1, 4):
             race = triton_server.client(
                 "race", address=address, artifact=artifact.onnx, files=files, rounds=options.rounds
             )
-    local, served = (f"{statistics.median(rates):.1f} images/s" for rates in zip(*race["rates"], strict=True))
-    ratio = statistics.median(served / local for local, served in race["rates"])
-    targets.row(f"Batch {batch} on {race['backend']}", local, served, f"{ratio:.2f}x", ">= 0.8x", ratio >= 0.8)
+    rounds = sorted((served / local, local, served) for local, served in race["rates"])
+    ratio, *rates = rounds[len(rounds) // 2]
+    spread = f"{ratio:.2f}x (rounds {rounds[0][0]:.2f} to {rounds[-1][0]:.2f})"
+    figures = (f"{rate:.1f} images/s" for rate in rates)
+    targets.row(f"Batch {batch} on {race['backend']}", *figures, spread, ">= 0.8x", ratio >= 0.8)
     targets.row(f"Batch {batch}, detections", "", "the same" if race["same"] else "others", "", "same", race["same"])
 targets.finish()
