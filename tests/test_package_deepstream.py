@@ -69,6 +69,11 @@ def test_any_names_keep_their_indices(artifact, tmp_path_factory, names):
         assert label == name or not (name.isprintable() and 0 < len(name.encode()) < 128 and ";" not in name)
 
 
+def test_frames_are_fitted_as_in_training(artifact):
+    lines = contents(artifact).files[deepstream.CONFIG].decode().splitlines()
+    assert {"maintain-aspect-ratio=1", "symmetric-padding=1", "scaling-filter=1"} <= set(lines)
+
+
 def test_colour_formats(artifact):
     assert b"\nmodel-color-format=2\n" in contents(artifact, channels=1).files[deepstream.CONFIG]
     with pytest.raises(BadInput, match="4 channels"):
