@@ -8,11 +8,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tfexport.files import digest
 from tfexport.manifest import read_manifest
+from tfexport.ultralytics_format import engine_file
 
 NAMES = ['a "b", c', "semi;colon", "two\nlines\r", "猫", "", "it's \\ $(x) {y} #z", "長" * 50, "\0\x7f\u2028"]
 
 
-def edited(artifact, folder, *, flavour=None, metadata=None, stem="edited", **changes):
+def edited(artifact, folder, *, flavour=None, stem="edited", **changes):
     """The .engine path of a copy with another contract.
 
     Its plan stays TensorRT-RTX's, whatever `flavour` says. Its graph follows only a change to the deepstream layout.
@@ -22,11 +23,8 @@ def edited(artifact, folder, *, flavour=None, metadata=None, stem="edited", **ch
     if contract.layout == "deepstream":
         _take_planes(model.graph, contract)
     stored = {entry.key: entry.value for entry in model.metadata_props}
-    helper.set_model_props(model, {**stored, "tfexport": contract.model_dump_json(), **(metadata or {})})
-    graph, engine = model.SerializeToString(), artifact.engine.read_bytes()
-    if contract.layout == "ultralytics":
-        header = json.dumps(metadata, ensure_ascii=False).encode()
-        engine = len(header).to_bytes(4, "little") + header + engine
+    helper.set_model_props(model, {**stored, "tfexport": contract.model_dump_json()})
+    graph, engine = model.SerializeToString(), engine_file(artifact.engine.read_bytes(), contract)
 
     document = json.loads(manifest.model_copy(update={"contract": contract}).model_dump_json())
     document["onnx"]["sha256"] = digest(graph)

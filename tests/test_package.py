@@ -81,7 +81,7 @@ def test_files_must_be_of_one_build(artifact, batched, checkpoint, tmp_path):
 )
 @pytest.mark.parametrize("flavour", ["tensorrt", "rtx"])
 def test_only_a_standard_plan_is_handed_over_and_it_is_bare(artifact, tmp_path, consumer, layout, flavour):
-    engine = edited(artifact, tmp_path, flavour=flavour, layout=layout, metadata={"names": "{0: '猫'}"})
+    engine = edited(artifact, tmp_path, flavour=flavour, layout=layout)
     package = tfexport.package(engine, consumer, out=tmp_path / "out")
     place = package.folder / PLANS[consumer]
     if flavour == "tensorrt":

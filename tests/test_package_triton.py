@@ -129,9 +129,9 @@ def test_configs_fit_the_schema_and_the_graph(batched, tmp_path, layout):
 
 @needs_client
 def test_ultralytics_client_finds_its_metadata(artifact, tmp_path):
-    metadata = {"names": repr(dict(enumerate(NAMES))), "imgsz": "[96, 128]"}
-    config = plan_config(artifact, tmp_path, layout="ultralytics", metadata=metadata)
-    assert ast.literal_eval(config["parameters"]["metadata"]["string_value"]) == metadata
+    config = plan_config(artifact, tmp_path, layout="ultralytics", names=tuple(NAMES))
+    metadata = ast.literal_eval(config["parameters"]["metadata"]["string_value"])
+    assert (metadata["names"], metadata["imgsz"]) == (dict(enumerate(NAMES)), [96, 128])
 
 
 @needs_client

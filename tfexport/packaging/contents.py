@@ -54,4 +54,5 @@ def plan_guide(payload: Payload, consumer: Consumer, onnx: str, options: str = "
 
 
 def describe_engine(engine: EngineRecord) -> str:
-    return f"{tensorrt.TITLES[engine.flavour]} {engine.version} on {tensorrt.describe_target(engine.target)}"
+    later = " or a later minor release" * engine.version_compatible
+    return f"{tensorrt.TITLES[engine.flavour]} {engine.version}{later} on {tensorrt.describe_gpus(engine)}"

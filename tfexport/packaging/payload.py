@@ -9,6 +9,7 @@ from tfexport.files import digest, read_bytes
 from tfexport.manifest import EngineRecord, read_manifest
 from tfexport.runtime.engine_file import find_record
 from tfexport.runtime.loading import is_artifact
+from tfexport.ultralytics_format import bare_plan
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ class Payload:
         """The bare plan, if it is standard TensorRT's. No other loads in Triton's plan backend or DeepStream."""
         if self.engine is None or self.engine_file is None or self.engine.flavour != "tensorrt":
             return None
-        header = 4 + int.from_bytes(self.engine_file[:4], "little") if self.contract.layout == "ultralytics" else 0
-        return self.engine_file[header:]
+        return bare_plan(self.engine_file, self.contract)
 
     def graph_files(self, folder: str = "") -> dict[str, bytes]:
         """Under fixed names, so that no script or config holds a user's text."""

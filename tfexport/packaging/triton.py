@@ -4,10 +4,11 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfexport.contract import METADATA_KEY, Contract, Port
+from tfexport import ultralytics_format
+from tfexport.contract import Contract, Port
 from tfexport.errors import BadInput
 from tfexport.files import read_bytes, read_text
 from tfexport.packaging.contents import SCRIPT, Contents, build_script, describe_engine, plan_guide
@@ -54,11 +55,11 @@ def contents(payload: Payload, name: str | None) -> Contents:
         "requirements.txt": _requirements(payload).encode(),
     }
     if payload.plan:
-        files |= {plan: payload.plan, config: _plan_config(payload).encode(), SCRIPT: build_script(onnx, plan)}
+        files |= {plan: payload.plan, config: _plan_config(payload.contract).encode(), SCRIPT: build_script(onnx, plan)}
     else:  # Triton takes every folder for a model, and exits if one has no plan; it passes over files
         waiting = f"{bare}.pbtxt"
         script = build_script(onnx, plan, f"test -e {config} || cp {waiting} {config}")
-        files |= {waiting: _plan_config(payload).encode(), SCRIPT: script}
+        files |= {waiting: _plan_config(payload.contract).encode(), SCRIPT: script}
 
     runs = ["  It runs the ONNX file, on each GPU or, with none, on the CPU."]
     if payload.engine:
@@ -66,10 +67,12 @@ def contents(payload: Payload, name: str | None) -> Contents:
             "  It runs the engine on each GPU or, with none, the ONNX file on the CPU.",
             f"  The engine needs {describe_engine(payload.engine)}.",
         ]
+    compatible = payload.plan is not None and payload.engine is not None and payload.engine.version_compatible
+    trust = " --backend-config tensorrt,version-compatible=true" * compatible
     guide = [
         "In this folder, on the server:",
         "  pip install -r requirements.txt",
-        "  tritonserver --model-repository .",  # it hands the path to a shell unquoted, so a space or quote hangs it
+        f"  tritonserver --model-repository .{trust}",  # it hands the path to a shell, where a quote hangs it
         "",
         f"Model {name} takes encoded images and returns named detections as JSON.",
         *runs,
@@ -94,8 +97,7 @@ dynamic_batching {{}}
 """
 
 
-def _plan_config(payload: Payload) -> str:
-    contract = payload.contract
+def _plan_config(contract: Contract) -> str:
     lines = [
         'platform: "tensorrt_plan"',
         "# The batch is static, so it is part of each shape.",
@@ -105,7 +107,7 @@ def _plan_config(payload: Payload) -> str:
         _parameter("names", json.dumps(contract.names)),
     ]
     if contract.layout == "ultralytics":  # its client reads names and size from here
-        lines.append(_parameter("metadata", ascii(_ultralytics_metadata(payload.onnx))))
+        lines.append(_parameter("metadata", ascii(ultralytics_format.metadata(contract))))
     return "\n".join([*lines, ""])
 
 
@@ -117,13 +119,6 @@ def _tensors(kind: str, ports: Sequence[Port]) -> Iterator[str]:
 def _parameter(key: str, value: str) -> str:
     """For printable ASCII, which JSON and protobuf's text format quote alike."""
     return f'parameters {{ key: "{key}" value {{ string_value: {json.dumps(value)} }} }}'
-
-
-def _ultralytics_metadata(graph: bytes) -> Mapping[str, str]:
-    import onnx
-
-    entries = onnx.load_model_from_string(graph).metadata_props
-    return {entry.key: entry.value for entry in entries if not entry.key.startswith(METADATA_KEY)}
 
 
 def _own_source() -> bytes:
