@@ -19,6 +19,7 @@ _PUBLIC = {
     "build_set": "building",
     "export_onnx": "building",
     "inspect": "inspecting",
+    "package": "packaging",
     "train": "training",
     "verify": "verifying",
 }
