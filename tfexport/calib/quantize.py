@@ -25,7 +25,7 @@ from tfexport.progress import Progress
 from tfexport.quantization import CALIBRATION_KIND, Calibration, Quantization
 from tfexport.runtime.runner import Runner
 
-_CHECKED_IMAGES = 16
+_CHECKED_IMAGES = 8
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,7 @@ from tfexport.quantization import LayerScales
 
 _EQUALIZATIONS = (0, 0.25, 0.5, 0.75)
 _HEADROOMS = (0.5, 0.63, 0.8, 1, 1.25, 1.6, 2)
-# Rounding activations makes white noise, which later layers average away. Clipping falls on the objects and
-# rounded weights err alike in neighbouring pixels, so the same squared error does more harm.
-_SYSTEMATIC = 4
+_CLIPPING_WEIGHT = 4  # rounding makes white noise, which later layers average away; clipping falls on the objects
 _LARGEST_GAIN = 64
 _CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 _CLIPPED = (_CENTRES[:, None] - EDGES).clip(0) ** 2  # for a value in each bin, at each limit
@@ -86,21 +84,22 @@ def _best_rule(parts: Sequence[Statistics], weights: Sequence[Array], shifted: b
     errors = np.zeros(len(rules))
     for index, unseen in enumerate(parts):
         seen = reduce(operator.add, [*parts[:index], *parts[index + 1 :]])
-        shares = unseen.histogram / unseen.histogram.sum(axis=1, keepdims=True)
+        shares = unseen.shares
         clipped = shares @ _CLIPPED
         for number, rule in enumerate(rules):
             low, high = rule.ranges(seen, shifted)
             step = (high - low) / (2 * form.largest)
             spacing = 1 if form.uniform else shares @ form.spacing(_CENTRES / step[0]) ** 2
             clipping = clipped[np.arange(len(high)), np.searchsorted(EDGES, high).clip(max=len(EDGES) - 1)]
-            errors[number] += importance @ (_SYSTEMATIC * clipping + spacing * step**2 / 12)
+            errors[number] += importance @ (_CLIPPING_WEIGHT * clipping + spacing * step**2 / 12)
     if form.uniform:
         whole = reduce(operator.add, parts)
+        power = whole.shares @ _CENTRES**2
         largest = [(np.abs(weight).max(axis=2), weight.shape[2]) for weight in weights]
         for number, rule in enumerate(rules):
             step = np.ptp(rule.ranges(whole, shifted), axis=0)
             noise = sum(np.square((it * step).max(axis=1) / form.largest).sum() / 12 * taps for it, taps in largest)
-            errors[number] += len(parts) * _SYSTEMATIC * noise * (whole.variance / step**2).sum()
+            errors[number] += len(parts) * noise * (power / step**2).sum()
     return rules[int(errors.argmin())]
 
 

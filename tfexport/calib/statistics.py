@@ -13,6 +13,7 @@ from tfexport.calib.probe import Probe, after, values_by_name
 from tfexport.contract import Contract
 from tfexport.export.graph import Array, shape
 from tfexport.export.ranges import widened
+from tfexport.prefetch import ahead
 
 # A magnitude's bin is the top bits of its FP16 form: eight bins to the octave, and no range to know beforehand.
 _DROPPED_BITS = 7
@@ -29,24 +30,21 @@ class Statistics:
     images: int
     low: float  # of the whole tensor; at most 0
     peak: Array  # the largest magnitude
-    means: Array  # summed over the images, as is the next
-    squares: Array
+    means: Array  # summed over the images
     # Of the largest magnitude in each small window. That is cheap, and it weighs peaks, which are the objects.
     histogram: Array
 
     @classmethod
     def empty(cls, channels: int) -> "Statistics":
-        peak, means, squares = np.zeros((3, channels))
-        return cls(0, 0, peak, means, squares, np.zeros((channels, BINS), np.float32))
+        return cls(0, 0, np.zeros(channels), np.zeros(channels), np.zeros((channels, BINS), np.float32))
 
-    def add(self, images: int, low: Array, means: Array, squares: Array, peaks: Array) -> None:
+    def add(self, images: int, low: Array, means: Array, peaks: Array) -> None:
         """Count one batch. A short one repeats its images, so it weighs only as many as it has."""
         channels, bits = len(self.peak), np.minimum(peaks.view(np.uint16), _LARGEST_BITS)
         self.images += images
         self.low = min(self.low, float(low))
         self.peak = np.maximum(self.peak, bits.max(axis=(0, 2, 3)).view(np.float16))
         self.means += images * means.mean(axis=0).ravel()
-        self.squares += images * squares.mean(axis=0).ravel()
         bins = (bits >> _DROPPED_BITS) + BINS * np.arange(channels).reshape(-1, 1, 1)
         self.histogram += images * np.bincount(bins.ravel(), minlength=channels * BINS).reshape(channels, BINS)
 
@@ -56,7 +54,6 @@ class Statistics:
             min(self.low, other.low),
             np.maximum(self.peak, other.peak),
             self.means + other.means,
-            self.squares + other.squares,
             self.histogram + other.histogram,
         )
 
@@ -65,8 +62,9 @@ class Statistics:
         return self.means / self.images
 
     @property
-    def variance(self) -> Array:
-        return np.asarray(self.squares / self.images - self.mean**2).clip(0)
+    def shares(self) -> Array:
+        """The histogram, with rows that sum to 1."""
+        return np.asarray(self.histogram / self.histogram.sum(axis=1, keepdims=True))
 
 
 class Observer:
@@ -80,10 +78,9 @@ class Observer:
 
     def observe(self, batches: Iterable[Batch]) -> dict[Source, Statistics]:
         totals = {source: Statistics.empty(source.channels) for source in self._sources}
-        for batch in batches:
-            outputs = self._probe.run(batch.pixels)
+        for batch, outputs in ahead(lambda batch: self._probe.run(batch.pixels), batches, workers=1):
             for index, total in enumerate(totals.values()):
-                total.add(len(batch.entries), *outputs[4 * index : 4 * index + 4])
+                total.add(len(batch.entries), *outputs.result()[3 * index : 3 * index + 3])
         return totals
 
 
@@ -101,6 +98,5 @@ def _reduce(x: ir.Value, axis: int) -> list[ir.Value]:
     return [
         build.op("ReduceMin", [x], (), keepdims=0),
         build.op("GlobalAveragePool", [x], (*maps, 1, 1)),
-        build.op("GlobalAveragePool", [build.op("Mul", [x, x])], (*maps, 1, 1)),
         build.cast(peaks, ir.DataType.FLOAT16),
     ]
