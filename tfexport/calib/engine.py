@@ -12,6 +12,7 @@ from tfexport.progress import Progress
 from tfexport.quantization import Speed
 from tfexport.runtime import tensorrt
 from tfexport.runtime.loading import open_plan
+from tfexport.ultralytics_format import engine_file
 
 _SECONDS = 3
 
@@ -30,18 +31,17 @@ def assess_engine(
         )
     if not (record.check and toolchain.gpu):
         return record
-    twin, gpu = build_engine(quantized.fp16.data, toolchain, progress).plan, toolchain.gpu.index
+    fp16, gpu = quantized.fp16, toolchain.gpu.index
+    twin = engine_file(build_engine(fp16.data, toolchain, progress).plan, fp16.contract)
+    twins_record = record.model_copy(update={"sha256": digest(twin)})  # it names the cache of compiled kernels
     progress(f"Timing {precision} against FP16")
-    frames = [read_frame(quantized.dataset.samples[0], quantized.onnx.contract)]
+    frames = [read_frame(quantized.dataset.samples[0], fp16.contract)]
     with (
         open_plan(plan, "the new engine", quantized.onnx.contract, record, gpu) as ours,
-        open_plan(
-            twin, "its FP16 twin", quantized.fp16.contract, record.model_copy(update={"sha256": digest(twin)}), gpu
-        ) as theirs,
+        open_plan(twin, "its FP16 twin", fp16.contract, twins_record, gpu) as theirs,
     ):
-        narrow, wide = (
-            it.network for it in latency.time_in_turns([ours, theirs], [frames] * 2, _SECONDS, lambda _: None)
-        )
+        timings = latency.time_in_turns([ours, theirs], [frames] * 2, _SECONDS, lambda _: None)
+    narrow, wide = (it.network for it in timings)
     timed, base = latency.summarize(narrow, 1, ("FP16", wide)), latency.summarize(wide, 1, None)
     assert timed.ratio
     speed = Speed(milliseconds=timed.median, fp16_milliseconds=base.median, slower=timed.ratio.low > 1)

@@ -83,10 +83,10 @@ def find_layers(model: ir.Model) -> list[Layer]:
     return layers
 
 
-def last_layers(model: ir.Model) -> list[ir.Node]:
+def last_layers(graph: ir.Graph) -> list[ir.Node]:
     """The nodes whose results are decoded: each head's logits, distances, coefficients and so on."""
-    decoding = decoding_nodes(model.graph)
-    return [node for node in model.graph if node not in decoding and decoding.issuperset(node.successors())]
+    decoding = decoding_nodes(graph)
+    return [node for node in graph if node not in decoding and decoding.issuperset(node.successors())]
 
 
 def passed_through(value: ir.Value, axis: int) -> list[ir.Value]:

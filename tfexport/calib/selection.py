@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 import onnx_ir as ir
 
-from tfexport.calib.layers import Layer
+from tfexport.calib.layers import Layer, last_layers
 from tfexport.errors import BadInput
 from tfexport.export.decoding import LEARNED
 from tfexport.export.graph import inputs, shape
@@ -22,6 +22,7 @@ _KERNEL = 3e6  # a launch
 _LAYER_ELEMENT = 7  # written and read in FP32, less what eight bits save
 _SOURCE_ELEMENT = 3
 _PIXEL = 300  # the first layers hold faint detail in a wide range, and are by far the most sensitive
+_LAST = 20e6  # so is a head's last layer, whose noise nothing averages away
 _ELEMENTWISE = ("Add", "Mul", "Relu", "Sigmoid", "Split")
 
 
@@ -76,12 +77,13 @@ class _Cost:
         self._maker = {value: by_node.get(_maker(value)) for value in self._entry.values()}  # type: ignore[arg-type]
         self._readers = {value: {it for it in layers if self._entry[it] is value} for value in self._maker}
         self._made = {layer: [value for value, it in self._maker.items() if it is layer] for layer in layers}
+        self._last = set(last_layers(graph))
         self._growth = _pixels(next(node for node in graph if node.op_type == "Conv").inputs[0], 1) / 640**2
 
     def of_adding(self, layer: Layer, chosen: set[Layer]) -> float:
         kernel, entry = _KERNEL * self._growth, self._entry[layer]
         cost = kernel + _LAYER_ELEMENT * math.prod(shape(layer.node.outputs[0]))
-        cost += _PIXEL * _pixels(layer.node.inputs[0], layer.axis)
+        cost += _PIXEL * _pixels(layer.node.inputs[0], layer.axis) + _LAST * self._growth * (layer.node in self._last)
         if self._maker[entry] not in chosen and self._readers[entry].isdisjoint(chosen):
             cost += kernel + _SOURCE_ELEMENT * math.prod(shape(entry))
         for value in self._made[layer]:

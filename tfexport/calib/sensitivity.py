@@ -24,7 +24,7 @@ def measure_sensitivity(
 
     def outputs(chosen: Scales) -> list[list[Array]]:
         model = subject.simulated(chosen)
-        probe = Probe(model, [node.outputs[0] for node in last_layers(model)], subject.contract, subject.gpu)
+        probe = Probe(model, [node.outputs[0] for node in last_layers(model.graph)], subject.contract, subject.gpu)
         return list(map(list, zip(*map(probe.run, batches), strict=True)))
 
     expected = [np.array(it) for it in outputs({})]

@@ -60,8 +60,8 @@ class Kernel:
 
     @property
     def multiplies_eight_bits(self) -> bool:
-        """A kernel that only copies or converts such numbers does not count."""
-        narrow = any(tensor.dtype in EIGHT_BITS for tensor in self.inputs)
+        """Not a kernel that only moves such numbers, nor one that adds a layer's bias to floats and joins them."""
+        narrow = bool(self.inputs) and all(tensor.dtype in EIGHT_BITS for tensor in self.inputs)
         return narrow and any(_PRODUCT.search(name) for name in (self.name, *self.nodes))
 
 
