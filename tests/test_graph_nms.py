@@ -23,7 +23,7 @@ ANCHORS = 1600
 def suppressed(rows, nms):
     """What the graph alone makes of these candidates."""
     sizes = {"batch": 1, "height": 320, "width": 320, "channels": 3}
-    contract = Contract(**sizes, precision="fp32", head=HEAD, names="abc", trained=True, nms=nms)
+    contract = Contract(**sizes, precision="fp32", head=HEAD, names=list("abc"), trained=True, nms=nms)
     given_rows = ir.val("rows", ir.DataType.FLOAT, (1, ANCHORS, 6))
     node = ir.node("Identity", [given_rows], outputs=[ir.val("candidates", ir.DataType.FLOAT, (1, ANCHORS, 6))])
     model = ir.Model(ir.Graph([given_rows], node.outputs, nodes=[node], opset_imports={"": 19}), ir_version=9)

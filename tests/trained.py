@@ -29,6 +29,7 @@ def _detector(head, *arguments, **keys):
 
 
 _CONFIGS = {
+    "detect": _detector("Detect"),
     "pose": _detector("Pose", "kpt_shape", kpt_shape=[3, 3]),
     "obb": _detector("OBB", 1),
     "segment": _detector("Segment", 8, 16),

@@ -60,4 +60,4 @@ def _convert(build: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
 
 
 def _is_bias(value: ir.Value) -> bool:
-    return all(use.node.op_type in LEARNED and use.idx == 2 for use in value.uses())
+    return all(use.node.op_type in (*LEARNED, "LayerNormalization") and use.idx == 2 for use in value.uses())
