@@ -137,3 +137,11 @@ def test_inspect(cli, checkpoint, artifact, kind):
 def test_inspect_in_words(cli, artifact):
     assert "32 x 12 x 16" in cli("inspect", artifact.engine).stdout
     assert "tensorrt-rtx" in cli("inspect").stdout
+
+
+def test_an_artifacts_map_is_measured_on_the_data_given(learned):
+    case = learned("pose")  # whose labels have keypoints after each box
+    data = case.images.parents[1] / "data.yaml"
+    (row,) = tfexport.benchmark([case.artifact.onnx], data=data, seconds=0, device="cpu").rows
+    assert row.parity["mAP"] == pytest.approx(tfexport.verify(case.artifact.onnx, case.model, data=data).check["mAP"])
+    assert row.parity["mAP"] > 50

@@ -30,7 +30,7 @@ def test_building_beside_the_export_leaves_the_name_to_the_checkpoint(checkpoint
 def test_the_engine_is_checked_against_the_onnx_file(batched, tmp_path, monkeypatch):
     gpu = FakeGpu(monkeypatch, batched.onnx)
     check = tfexport.build(batched.onnx, out=tmp_path / "good", builder="rtx").record.engine.check
-    assert ("TensorRT" in check.executed, "ONNX Runtime" in check.reference, check.images) == (True, True, 4)
+    assert ("TensorRT" in check.executed, "ONNX Runtime" in check.reference, check.images) == (True, True, 2)
     right = gpu.session.run
     gpu.session.run = lambda *arguments: [right(*arguments)[0] * 1.2]
     with pytest.raises(tfexport.CheckFailed, match="box error"):

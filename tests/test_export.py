@@ -129,3 +129,12 @@ def test_branch_on_values_is_refused(tmp_path):
 def test_attention_past_the_limit_is_refused(checkpoint, tmp_path):
     with pytest.raises(BadInput, match=r"model\.5 attends over 65,536 tokens"):
         tfexport.export_onnx(checkpoint, imgsz=4096, out=tmp_path)
+
+
+def test_a_long_attention_is_taken_in_pieces_that_all_fuse(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfexport.export.attention._IN_ONE_PIECE", 5000)
+    monkeypatch.setattr("tfexport.export.attention._PIECE", 3000)
+    monkeypatch.setattr("tfexport.models.transformer._MANY_TOKENS", 10)
+    artifact = build(networks.with_layer(networks.tiny(), 4, Tokens("bias")), tmp_path)
+    assert [node.op_type for node in onnx.load(artifact.onnx).graph.node].count("Softmax") == 6 + 3 + 1  # and DFL's
+    assert [it.fused for it in artifact.record.engine.attentions] == [True, True]

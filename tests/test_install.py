@@ -48,12 +48,13 @@ def box(tmp_path_factory):
     return make_box(tmp_path_factory.mktemp("box"), "requirements-runtime.txt")
 
 
-def test_an_onnx_file_builds_with_no_pytorch(artifact, tmp_path):
+def test_an_onnx_file_builds_and_is_timed_with_no_pytorch(artifact, tmp_path):
     target = make_box(tmp_path, "requirements-runtime.txt", "requirements-build.txt")
     assert "ModuleNotFoundError" in target("-c", "import torch").stderr
     result = target("-m", "tfexport", "build", artifact.onnx, "--device", "cpu")
     assert "Matches PyTorch" in result.stdout and list(tmp_path.glob("artifacts/*.engine")), result.stderr
-    assert not target("-c", "import tfexport.building as it; it._shapes('.')").stderr  # as its check does on a GPU
+    result = target("-m", "tfexport", "bench", artifact.onnx, "--seconds", "0")
+    assert "ok: logit error" in result.stdout, result.stderr
 
 
 def test_the_box_has_no_export_packages(box):

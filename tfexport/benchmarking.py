@@ -5,7 +5,6 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from tfexport.bench.feed import read_frame
 from tfexport.bench.monitor import Monitor
 from tfexport.bench.results import Benchmark, Hardware, ModuleTime, ObjectSizes, Row
 from tfexport.calib.request import parse_request
+from tfexport.contenders import Contender, from_artifact, from_model
 from tfexport.datasets import Dataset, load_dataset
 from tfexport.engines.toolchain import Toolchain, choose_toolchain
 from tfexport.errors import BadInput, Unavailable
@@ -23,15 +23,13 @@ from tfexport.files import StrPath
 from tfexport.images import read_image
 from tfexport.machine import describe_cpu
 from tfexport.options import GraphOptions, Precision, Size, SizeLike
-from tfexport.pipeline import Job, collector_paused
+from tfexport.pipeline import Job
 from tfexport.progress import Progress, silent
 from tfexport.runtime import gpus
 from tfexport.runtime.loading import is_artifact
 from tfexport.runtime.runner import Runner
+from tfexport.samples import any_images
 from tfexport.sources import ModelSource
-
-if TYPE_CHECKING:
-    from tfexport.contenders import Contender
 
 DEFAULT_MODELS = ("yolo11s", "yolo11s-tf-p5", "yolo11s-tf")
 _FRAMES = 8
@@ -65,7 +63,8 @@ def benchmark(
     paths = list(dict.fromkeys(Path(subject).expanduser() for subject in subjects))
     sources = {path: ModelSource.parse(path) for path in paths if not is_artifact(path)}
     names = _distinct([sources[path].stem if path in sources else path.stem for path in paths], paths)
-    dataset, slowdown, monitor = load_dataset(data), parse_slowdown(max_slowdown), Monitor(gpus.choose(device))
+    dataset = load_dataset(data) if data else any_images()
+    slowdown, monitor = parse_slowdown(max_slowdown), Monitor(gpus.choose(device))
     hardware = Hardware(cpu=describe_cpu(), gpu=monitor.state())
     earlier = None if baseline is None else read_baseline(Path(baseline), hardware)
     request = parse_request(precisions, calib, max_loss, keep_float, False, device, progress)
@@ -79,9 +78,11 @@ def benchmark(
     except Unavailable as error:
         toolchain = error
 
-    with collector_paused():
-        from tfexport.contenders import from_artifact, from_model
-    artifacts = [from_artifact(names[path], path, device) for path in paths if path not in sources]
+    artifacts = [
+        from_artifact(names[path], path, dataset if data else None, device, progress)
+        for path in paths
+        if path not in sources
+    ]
     rows: list[Row] = []
     modules: list[ModuleTime] = []
     for options in settings:
@@ -106,7 +107,7 @@ def benchmark(
 
 
 def _race(
-    contenders: Sequence["Contender"], dataset: Dataset, seconds: float, monitor: Monitor, progress: Progress
+    contenders: Sequence[Contender], dataset: Dataset, seconds: float, monitor: Monitor, progress: Progress
 ) -> tuple[list[Row], list[ModuleTime]]:
     rows = [contender.row for contender in contenders]
     runners: dict[int, Runner] = {}
@@ -131,7 +132,7 @@ def _race(
         timings = dict(
             zip(runners, latency.time_in_turns(list(runners.values()), frames, seconds, after_round), strict=True)
         )
-        modules = _profile(rows, runners, progress)
+        modules = _profile(rows, runners, progress) if any(row.runtime == "PyTorch" for row in rows) else []
 
     for index, timing in timings.items():
         peers = [

@@ -1,12 +1,11 @@
 """`build` and `export`: options in, files out. docs/building.md lists the keywords, and `Settings` holds them."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from tfexport import __version__, pipeline
 from tfexport.calib.request import parse_request
-from tfexport.datasets import Dataset, load_dataset
+from tfexport.datasets import load_dataset
 from tfexport.errors import BadInput
 from tfexport.files import StrPath
 from tfexport.manifest import Check, Record, Source
@@ -14,6 +13,7 @@ from tfexport.onnx_file import OnnxFile
 from tfexport.options import DEFAULT_MODEL, GraphOptions, Size, SizeLike
 from tfexport.runtime.onnx_runner import OnnxRunner
 from tfexport.runtime.runner import Runner
+from tfexport.samples import any_images
 from tfexport.settings import Settings
 from tfexport.sources import ModelSource
 from tfexport.store import Artifact, Destination
@@ -72,7 +72,7 @@ def _from_onnx(path: Path, settings: Settings) -> Artifact:
     onnx = OnnxFile.read(path)
     contract, checked = onnx.contract, onnx.record(str(path))
     _require_same_graph(settings, onnx, path)
-    dataset = None if settings.data is None else load_dataset(settings.data)
+    dataset = any_images() if settings.data is None else load_dataset(settings.data)
     toolchain = settings.toolchain(contract.layout, contract.precision)
     assert toolchain
     source = Source(name=checked.model, sha256=onnx.facts.source_sha256, origin=ModelSource(path.name, path).origin)
@@ -80,10 +80,8 @@ def _from_onnx(path: Path, settings: Settings) -> Artifact:
     destination = Destination(Path(settings.out).expanduser(), name, source.origin, settings.force, checked.sha256)
 
     def check(engine: Runner) -> Check:
-        with OnnxRunner(onnx.data, str(path), "cpu") as reference, tempfile.TemporaryDirectory() as folder:
-            result = compare(reference, engine, dataset or _shapes(folder), settings.progress).check
-        notes = () if dataset else ("These are generated shapes: --data checks on your own images.",)
-        return result.model_copy(update={"notes": (*result.notes, *notes)})
+        with OnnxRunner(onnx.data, str(path), "cpu") as reference:
+            return compare(reference, engine, dataset, settings.progress).check
 
     plan, engine = pipeline.checked_plan(onnx, toolchain, check, settings.progress)
     record = Record(tfexport=__version__, source=source, contract=contract, onnx=checked, engine=engine)
@@ -108,10 +106,3 @@ def _require_same_graph(settings: Settings, onnx: OnnxFile, path: Path) -> None:
 
 def _listed(size: SizeLike | None) -> tuple[SizeLike, ...]:
     return () if size is None else (size,)
-
-
-def _shapes(folder: str) -> Dataset:
-    """The stock photographs come with Ultralytics, which a target may lack."""
-    from tfexport import shapes
-
-    return load_dataset(shapes.generate(Path(folder, "shapes"), train=2, val=2).parent)

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tfexport.bench.parity import map_measures
 from tfexport.bench.results import Row
 from tfexport.calib.request import suited
-from tfexport.checking import check_against
 from tfexport.contract import Contract
+from tfexport.datasets import Dataset
 from tfexport.engines.toolchain import Toolchain
 from tfexport.errors import BadInput, Unavailable
 from tfexport.files import read_bytes
 from tfexport.manifest import Check, Facts, KernelSummary
-from tfexport.models.torch_runner import TorchRunner
 from tfexport.onnx_file import OnnxFile
 from tfexport.options import EIGHT_BITS
 from tfexport.pipeline import Job, load, make
+from tfexport.progress import Progress
 from tfexport.runtime import gpus
 from tfexport.runtime.engine_file import find_record
 from tfexport.runtime.loading import open_artifact, open_plan
@@ -35,6 +36,9 @@ class Contender:
 
 def from_model(name: str, job: Job, toolchain: Toolchain | Unavailable, device: gpus.Device) -> list[Contender]:
     model = load(job)
+    from tfexport.checking import check_against  # PyTorch is loaded by now; artifacts alone never need it
+    from tfexport.models.torch_runner import TorchRunner
+
     product = make(job, model, suited(toolchain, job.options.precision) if isinstance(toolchain, Toolchain) else None)
     onnx, engine = product.onnx, product.record.engine
     made = [product.record.onnx.check, *([engine.check] if engine and engine.check else [])]
@@ -60,18 +64,27 @@ def from_model(name: str, job: Job, toolchain: Toolchain | Unavailable, device: 
     ]
 
 
-def from_artifact(name: str, path: Path, device: gpus.Device) -> Contender:
-    """Its parity is the one that its build recorded: the model is not at hand."""
+def from_artifact(name: str, path: Path, dataset: Dataset | None, device: gpus.Device, progress: Progress) -> Contender:
+    """Its parity is the one that its build recorded, since the model is not at hand. Its mAP is measured now."""
     opener = partial(open_artifact, path, device)
+
+    def parity(recorded: Check | None, runner: Runner) -> Check | None:
+        if recorded is None or dataset is None:
+            return recorded
+        measures = [it for it in recorded.measures if "mAP" not in it.name]  # those were on other images
+        return recorded.model_copy(update={"measures": (*measures, *map_measures(runner, dataset, progress))})
+
     if path.suffix.lower() == ".engine":
         record, engine = find_record(path, read_bytes(path))
         facts = record.onnx.facts
-        return _contender(name, record.contract, facts, lambda _: engine.check, "TensorRT", opener, engine.kernels)
+        return _contender(
+            name, record.contract, facts, partial(parity, engine.check), "TensorRT", opener, engine.kernels
+        )
     onnx = OnnxFile.read(path)
     check = None
     with contextlib.suppress(BadInput):  # an edited graph is timed all the same
         check = onnx.record(name).check
-    return _contender(name, onnx.contract, onnx.facts, lambda _: check, "ONNX Runtime", opener)
+    return _contender(name, onnx.contract, onnx.facts, partial(parity, check), "ONNX Runtime", opener)
 
 
 def _contender(

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 from faster_coco_eval.core import mask as rle
 from numpy.typing import NDArray
 
+from tfexport.datasets import Sample
 from tfexport.labels import Labels
 from tfexport.runtime import masks
 from tfexport.runtime.detections import Detections
@@ -39,6 +40,12 @@ class ApMeter:
         image = len(self._truth)
         self._truth.append(_table(image, truth.class_id, truth.xywh, truth.area, truth.crowd))
         self._found.append(_table(image, found.class_id, _xywh(found), found.confidence))
+
+    def add_labelled(self, sample: Sample, classes: NDArray[np.int64], found: Detections) -> None:
+        """`classes` gives the model's index for each class of the labels."""
+        assert sample.labels
+        labels = sample.labels(*found.frame_size)
+        self.add(replace(labels, class_id=classes[labels.class_id]), found)
 
     def result(self) -> MeanAp:
         truth, found = np.concatenate(self._truth), np.concatenate(self._found)

@@ -17,7 +17,6 @@ from tfexport.runtime.letterbox import Placement
 @dataclass(frozen=True)
 class Entry:
     sample: Sample
-    size: tuple[int, int]  # the image's own height and width
     placement: Placement
 
 
@@ -43,7 +42,7 @@ def _batch(contract: Contract, samples: Sequence[Sample]) -> Batch:
     pixels, entries = np.empty(contract.input_shape, np.uint8), []
     for slot, sample in enumerate(samples):
         image = read_frame(sample, contract)
-        entries.append(Entry(sample, (image.shape[0], image.shape[1]), canvas_for(contract, pixels[slot]).draw(image)))
+        entries.append(Entry(sample, canvas_for(contract, pixels[slot]).draw(image)))
     for slot in range(len(entries), contract.batch):
         pixels[slot] = pixels[slot % len(entries)]
     return Batch(pixels, entries)

@@ -3,14 +3,14 @@
 import heapq
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tfexport.bench.accuracy import ApMeter, MaskApMeter, MeanAp, as_truth, visible
 from tfexport.bench.boxes import CONFIDENT, BoxErrors
 from tfexport.bench.extras import ExtraErrors
-from tfexport.bench.feed import Entry, batches
+from tfexport.bench.feed import Entry, batches, read_frame
 from tfexport.bench.tensors import Output, TensorErrors, finite
 from tfexport.bench.tolerances import ENOUGH_BOXES, LEAST_SIGNAL, SCORE_RATIO, TOLERANCES, Tolerance
 from tfexport.contract import Contract
@@ -19,6 +19,7 @@ from tfexport.manifest import Check, Measure
 from tfexport.progress import Progress, silent
 from tfexport.runtime.decoding import decode
 from tfexport.runtime.detections import Detections
+from tfexport.runtime.lanes import Lane
 from tfexport.runtime.layouts import Prediction, prediction
 from tfexport.runtime.nms import Selection
 from tfexport.runtime.runner import Runner
@@ -104,10 +105,9 @@ class _Tally:
         self.agreement.add(as_truth(visible(pair[0]).above(CONFIDENT)), visible(pair[1]))
         if self.mask_agreement:
             self.mask_agreement.add_masks(pair[0].above(CONFIDENT), pair[1])
-        if self._classes is not None and entry.sample.labels:
-            labels = entry.sample.labels(*entry.size)
+        if self._classes is not None:
             for meter, detections in zip(self.label_meters, pair, strict=True):
-                meter.add(replace(labels, class_id=self._classes[labels.class_id]), detections)
+                meter.add_labelled(entry.sample, self._classes, detections)
 
 
 def _measures(
@@ -138,12 +138,33 @@ def _measures(
         if tally.mask_agreement:
             yield Measure(name="mask agreement", value=tally.mask_agreement.result().overall, at_least=floor)
     if accuracy and not math.isnan(accuracy[0].overall):
-        before, after = (it.overall for it in accuracy)
+        before = accuracy[0].overall
         yield Measure(name="reference mAP", value=before)
-        yield Measure(name="mAP", value=after, at_least=round(before - limit.map_loss, 2) if enough else None)
-        for size in ("small", "medium", "large"):
-            if not math.isnan(score := getattr(accuracy[1], size)):
-                yield Measure(name=f"mAP {size}", value=score)
+        yield from _by_size(accuracy[1], round(before - limit.map_loss, 2) if enough else None)
+
+
+def map_measures(runner: Runner, dataset: Dataset, progress: Progress) -> Iterator[Measure]:
+    """With no reference. Nothing, unless the labels are of the model's classes."""
+    contract, meter = runner.contract, ApMeter()
+    classes = dataset.classes_in(contract.names) if dataset.labelled and contract.trained else None
+    if classes is None:
+        return
+    lane = Lane(runner)
+    for index in range(0, len(dataset.samples), contract.batch):
+        progress("Measuring mAP", index, len(dataset.samples))
+        samples = dataset.samples[index : index + contract.batch]
+        for sample in samples:
+            lane.add(read_frame(sample, contract))
+        for sample, found in zip(samples, lane.detect(SELECTION), strict=True):
+            meter.add_labelled(sample, classes, found)
+    yield from _by_size(meter.result(), None)
+
+
+def _by_size(accuracy: MeanAp, at_least: float | None) -> Iterator[Measure]:
+    for size in ("overall", "small", "medium", "large"):
+        if not math.isnan(score := getattr(accuracy, size)):
+            whole = size == "overall"
+            yield Measure(name="mAP" if whole else f"mAP {size}", value=score, at_least=at_least if whole else None)
 
 
 def _notes(tally: _Tally, contract: Contract, dataset: Dataset) -> Iterator[str]:

@@ -11,13 +11,27 @@ import numpy as np
 import onnx_ir as ir
 
 from tfexport.errors import BadInput
-from tfexport.export.graph import Builder, attribute, constant, inputs, producer, replace, shape, sole_consumer, tidy
+from tfexport.export.graph import (
+    Builder,
+    attribute,
+    constant,
+    inputs,
+    producer,
+    replace,
+    resized,
+    shape,
+    sole_consumer,
+    tidy,
+)
 from tfexport.export.naming import module_of
 from tfexport.manifest import Attention
 
 _SMALLEST_HEAD = 16
 _HEAD_MULTIPLE = 8
-MAX_SCORES = 2**31 - 1  # elements in one tensor, for TensorRT
+MAX_TOKENS = 2**15  # P4 of a whole 4K frame
+MAX_SCORES = 2**34  # in one batch
+_IN_ONE_PIECE = 2**28  # scores
+_PIECE = 2**27  # enough queries to fill a large GPU
 
 
 @dataclass(frozen=True)
@@ -65,12 +79,25 @@ def make_fusable(model: ir.Model) -> None:
         size = -(-max(shape(query)[-1], width, _SMALLEST_HEAD) // _HEAD_MULTIPLE) * _HEAD_MULTIPLE
         if match.scale != 1:  # before the product, which then stays further from FP16's limit
             query = build.op("Mul", [query, build.constant(match.scale, np.float32)])
-        scores = build.matmul(build.pad(query, -1, size), build.pad(key, -2, size))
-        for bias in match.bias:
-            scores = build.op("Add", [scores, bias])
-        mixed = build.matmul(build.op("Softmax", [scores], axis=-1), build.pad(value, -1, size))
+        mixed = _attend(build, match, build.pad(query, -1, size), build.pad(key, -2, size), build.pad(value, -1, size))
         result = build.slice(mixed, -1, 0, width)
         replace(match.mix.outputs[0], build.swap_last_axes(result) if match.transposed else result)
+
+
+def _attend(build: Builder, match: Match, query: ir.Value, key: ir.Value, value: ir.Value) -> ir.Value:
+    """A long attention takes its queries in pieces: a runtime that does not fuse it holds all of a piece's scores."""
+    count, tokens = math.prod(shape(match.softmax.outputs[0])), shape(query)[-2]
+    step = tokens if count <= _IN_ONE_PIECE else math.ceil(tokens / math.ceil(count / _PIECE))
+    pieces = []
+    for start in range(0, tokens, step):
+        rows = -2, start, min(start + step, tokens)
+        scores = build.matmul(build.slice(query, *rows), key)
+        for bias in match.bias:
+            scores = build.op("Add", [scores, build.slice(bias, *rows) if shape(bias)[-2:-1] == (tokens,) else bias])
+        pieces.append(build.matmul(build.op("Softmax", [scores], axis=-1), value))
+    if len(pieces) == 1:
+        return pieces[0]
+    return build.op("Concat", pieces, resized(shape(pieces[0]), -2, tokens), axis=-2)
 
 
 def _match(softmax: ir.Node) -> Match | None:
@@ -111,9 +138,10 @@ def _scores_first(node: ir.Node) -> list[ir.Value] | None:
 
 
 def _require_within_limit(match: Match) -> None:
-    if (count := math.prod(shape(match.softmax.outputs[0]))) > MAX_SCORES:
-        found = describe(match)
+    found, count = describe(match), math.prod(shape(match.softmax.outputs[0]))
+    if found.tokens > MAX_TOKENS or count > MAX_SCORES:
         raise BadInput(
-            f"{found.module} attends over {found.tokens:,} tokens: {count:,} scores, past the limit of 2**31.",
+            f"{found.module} attends over {found.tokens:,} tokens, with {count:,} scores in a batch. "
+            f"The limits are {MAX_TOKENS:,} tokens and 2**34 scores.",
             "Use a smaller --imgsz or --batch, or keep attention to the coarsest level (-tf-p5).",
         )

@@ -88,4 +88,5 @@ def _keeps_bound(node: ir.Node) -> bool:
 
 def _magnitude(node: ir.Node, value: ir.Value) -> ir.Value:
     build = Builder(node)
-    return build.op("ReduceMax", [build.op("Abs", [value])], (), keepdims=0)
+    lowest, highest = (build.op(kind, [value], (), keepdims=0) for kind in ("ReduceMin", "ReduceMax"))
+    return build.op("Max", [highest, build.op("Neg", [lowest])])  # Abs would copy the tensor

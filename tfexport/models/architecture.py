@@ -11,6 +11,7 @@ from ultralytics.utils import ROOT
 
 from tfexport.errors import BadInput, summary
 from tfexport.files import read_yaml
+from tfexport.models.heads import kind_of_class
 from tfexport.models.transformer import TransformerBlock
 from tfexport.sources import BUILT_IN
 
@@ -88,6 +89,9 @@ def _build(config: Config, name: str) -> Any:
     require_rows(config, name)
     if config.get("activation") and not _ACTIVATION.fullmatch(config["activation"].strip()):
         raise BadInput(f"the `activation` of {name} is not a plain layer.", "Write it like nn.LeakyReLU(0.1).")
+    head = getattr(tasks, _rows(config)[-1][2], None)
+    if isinstance(head, type):
+        kind_of_class(head, name)
     stock = copy.deepcopy(config)
     blocks = {}
     for index, row in enumerate(_rows(stock)):

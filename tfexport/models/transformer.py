@@ -5,8 +5,11 @@ Attribute names are those of checkpoints trained on a patched Ultralytics, which
 
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv
+
+_MANY_TOKENS = 4096  # past this, all scores at once would take gigabytes
 
 
 class TransformerLayer(nn.Module):
@@ -36,8 +39,10 @@ class TransformerLayer(nn.Module):
         # Channels last from here on: TensorRT then gathers all three with one kernel.
         tokens = self.conv_qkv(x).permute(0, 2, 3, 1).reshape(batch, height * width, 3, self.num_heads, self.head_dim)
         query, key, value = tokens.permute(2, 0, 3, 1, 4)
-        weights = self.dropout(((query * self.scale) @ key.transpose(2, 3)).softmax(dim=-1))
-        attended: Tensor = weights @ value
+        if height * width > _MANY_TOKENS and not (self.training or torch.compiler.is_exporting()):
+            attended = nn.functional.scaled_dot_product_attention(query, key, value, scale=self.scale)
+        else:
+            attended = self.dropout(((query * self.scale) @ key.transpose(2, 3)).softmax(dim=-1)) @ value
         return attended.transpose(1, 2).reshape(batch, height, width, self.attn_dim).permute(0, 3, 1, 2)
 
 

@@ -24,6 +24,7 @@ def open_session(model: bytes, cuda_device: int | None = None, as_written: bool 
     if as_written:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False  # the second run would take all of the first one's memory again
     options.log_severity_level = 4  # failures arrive as exceptions
     # Idle workers otherwise spin after each run, on the cores that decode and resize the next frame.
     options.add_session_config_entry("session.force_spinning_stop", "1")

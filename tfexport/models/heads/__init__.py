@@ -21,10 +21,16 @@ SUPPORTED = (
 
 
 def kind_of(head: Any, model_name: str) -> HeadKind:
-    """A user's head is judged by the stock class that it builds on; one that builds on none must act as Detect."""
-    acts_as_detect = hasattr(head, "nc") and hasattr(head, "stride")
-    for module in (type(head), stock_class(head) or (Detect if acts_as_detect else None)):
-        for kind in KINDS:
-            if module in kind.modules:
-                return kind
-    raise BadInput(f"{model_name} has a {type(head).__name__} head, which is not supported.", SUPPORTED)
+    """A head that builds on no stock class must act as Detect."""
+    foreign = not stock_class(type(head)) and not any(type(head) in kind.modules for kind in KINDS)
+    return kind_of_class(
+        Detect if foreign and hasattr(head, "nc") and hasattr(head, "stride") else type(head), model_name
+    )
+
+
+def kind_of_class(module: type, model_name: str) -> HeadKind:
+    """A user's head is judged by the stock class that it builds on."""
+    for kind in KINDS:
+        if (stock_class(module) or module) in kind.modules:
+            return kind
+    raise BadInput(f"{model_name} has a {module.__name__} head, which is not supported.", SUPPORTED)

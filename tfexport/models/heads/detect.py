@@ -23,7 +23,7 @@ class Decoder(nn.Module):
         super().__init__()
         for name, child in head.named_children():
             self.add_module(name, child)
-        self.f, self.i, self.stock, self.described = head.f, head.i, stock_class(head), contract.head
+        self.f, self.i, self.stock, self.described = head.f, head.i, stock_class(type(head)), contract.head
         levels = contract.levels
         self.register_buffer("centres", torch.cat([(cells(it.rows, it.columns) + 0.5) * it.stride for it in levels]))
         self.register_buffer("strides", torch.cat([torch.ones(it.rows * it.columns, 1) * it.stride for it in levels]))
@@ -75,6 +75,6 @@ class AnchorFree(HeadKind):
 
     def decoder(self, head: Any, contract: Contract) -> Decoder | None:
         """A head that computes anything else than its stock class is traced with its own decoding."""
-        stock = stock_class(head)
+        stock = stock_class(type(head))
         same = stock and all(getattr(type(head), name, None) is getattr(stock, name, None) for name in _METHODS)
         return self.decoder_class(head, contract) if same and type(head.dfl) in (DFL, nn.Identity) else None

@@ -39,8 +39,8 @@ class HeadKind(ABC):
         return None
 
 
-def stock_class(head: Any) -> type | None:
-    return next((kind for kind in type(head).__mro__ if kind.__module__ == Detect.__module__), None)
+def stock_class(module: type) -> type | None:
+    return next((kind for kind in module.__mro__ if kind.__module__ == Detect.__module__), None)
 
 
 def by_anchor(levels: Iterable[Tensor]) -> Tensor:
