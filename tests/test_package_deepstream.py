@@ -15,6 +15,12 @@ from tfexport.runtime.loading import open_artifact
 from tfexport.runtime.nms import Selection
 
 
+@pytest.fixture(scope="module")
+def built(checkpoint, tmp_path_factory):
+    out = tmp_path_factory.mktemp("deepstream")
+    return tfexport.export_onnx(checkpoint, imgsz=(96, 128), batch=2, layout="deepstream", out=out)
+
+
 def packaged(artifact, folder, **changes):
     return tfexport.package(edited(artifact, folder, layout="deepstream", **changes), "deepstream", out=folder / "out")
 
@@ -25,13 +31,13 @@ def contents(artifact, **changes):
 
 
 @pytest.mark.parametrize("nms_free", [False, True])
-def test_the_parser_finds_our_boxes(batched, photographs, tmp_path, nms_free):
-    frame, contract = cv2.resize(photographs[0], (128, 96)), batched.record.contract
+def test_the_parser_finds_our_boxes(built, photographs, tmp_path, nms_free):
+    frame, contract = cv2.resize(photographs[0], (128, 96)), built.record.contract
     head = contract.head.model_copy(update={"nms_free": nms_free})
-    found = rules.detect(packaged(batched, tmp_path, head=head).folder, frame)
-    with open_artifact(batched.onnx, "cpu") as runner:
+    found = rules.detect(packaged(built, tmp_path, head=head).folder, frame)
+    with open_artifact(built.onnx, "cpu") as runner:
         runner.input[:] = frame
-        candidates = runner.run()["candidates"][0].copy()
+        candidates = runner.run()["output"][0].copy()
     candidates[:, :4] = candidates[:, :4].clip(0, [128, 96] * 2)  # the parser clips before NMS; Detector, after
     expected = Selection()(candidates, head)
     assert len(expected) > 5 and (len(expected) == (candidates[:, 4] > 0.25).sum()) == nms_free
@@ -39,9 +45,10 @@ def test_the_parser_finds_our_boxes(batched, photographs, tmp_path, nms_free):
     np.testing.assert_allclose([(*it.xyxy, it.confidence) for it in found], expected[:, :5], atol=1e-4)
 
 
-def test_a_trained_model_on_padded_frames(yolo11n, photographs, tmp_path):
-    folder = packaged(yolo11n, tmp_path).folder
-    with tfexport.Detector(yolo11n.onnx, "cpu") as detector:
+def test_a_trained_model_on_padded_frames(data, photographs, tmp_path):
+    exported = tfexport.export_onnx(data / "models" / "yolo11n.pt", layout="deepstream", out=tmp_path)
+    folder = tfexport.package(exported.onnx, "deepstream", out=tmp_path / "out").folder
+    with tfexport.Detector(exported.onnx, "cpu") as detector:
         for frame in photographs:
             found, expected = rules.detect(folder, frame), detector(frame, conf=0.7).as_dicts(detector.names)
             assert expected

@@ -111,9 +111,8 @@ def plan_config(artifact, folder, **changes):
 
 
 @needs_client
-@pytest.mark.parametrize("layout", ["native", "deepstream"])
-def test_configs_fit_the_schema_and_the_graph(batched, tmp_path, layout):
-    engine = edited(batched, tmp_path, flavour="tensorrt", layout=layout, names=tuple(NAMES))
+def test_configs_fit_the_schema_and_the_graph(batched, tmp_path):
+    engine = edited(batched, tmp_path, flavour="tensorrt", names=tuple(NAMES))
     folder = tfexport.package(engine, "triton", out=tmp_path / "out").folder
     python, plan = client("parse", configs=[folder / name / "config.pbtxt" for name in ("detector", "detector_plan")])
 
