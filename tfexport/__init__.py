@@ -20,6 +20,7 @@ _PUBLIC = {
     "export_onnx": "building",
     "inspect": "inspecting",
     "package": "packaging",
+    "train": "training",
     "verify": "verifying",
 }
 __all__ = list(_PUBLIC)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tfexport import __version__
-from tfexport.cli import bench, build, inspect, package, predict, verify
+from tfexport.cli import bench, build, inspect, package, predict, train, verify
 
 app = typer.Typer(
     help="YOLO detectors to checked ONNX files and TensorRT engines. "
@@ -25,6 +25,7 @@ for command in (
     bench.bench,
     inspect.inspect,
     package.package,
+    train.train,
 ):
     app.command()(command)
 
