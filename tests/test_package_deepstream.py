@@ -17,8 +17,9 @@ from tfexport.runtime.nms import Selection
 
 @pytest.fixture(scope="module")
 def built(checkpoint, tmp_path_factory):
+    """In FP32: nvinfer multiplies by 1/255 where Detector divides, and FP16 magnifies that last bit."""
     out = tmp_path_factory.mktemp("deepstream")
-    return tfexport.export_onnx(checkpoint, imgsz=(96, 128), batch=2, layout="deepstream", out=out)
+    return tfexport.export_onnx(checkpoint, imgsz=(96, 128), batch=2, precision="fp32", layout="deepstream", out=out)
 
 
 def packaged(artifact, folder, **changes):
