@@ -1,40 +1,49 @@
 """Whether an engine really computes in eight bits, and whether that made it faster."""
 
+from typing import TYPE_CHECKING
+
 from tfexport.bench import latency
 from tfexport.bench.feed import read_frame
-from tfexport.calib.quantize import Quantized
 from tfexport.engines.builder import build_engine
 from tfexport.engines.toolchain import Toolchain
 from tfexport.errors import CheckFailed
 from tfexport.files import digest
 from tfexport.manifest import EngineRecord
+from tfexport.options import Precision
 from tfexport.progress import Progress
-from tfexport.quantization import Speed
+from tfexport.quantization import Quantization, Speed
 from tfexport.runtime import tensorrt
 from tfexport.runtime.loading import open_plan
 from tfexport.ultralytics_format import engine_file
 
+if TYPE_CHECKING:  # it imports PyTorch, which a box that builds from ONNX lacks
+    from tfexport.calib.quantize import Quantized
+
 _SECONDS = 3
 
 
-def assess_engine(
-    quantized: Quantized, plan: bytes, record: EngineRecord, toolchain: Toolchain, progress: Progress
-) -> EngineRecord:
-    """Fails if the builder fell back to float. An engine that was executed is also timed against FP16."""
-    precision, layers = quantized.onnx.contract.precision.upper(), len(quantized.summary.layers)
-    # Not one for each layer: the builder may merge sibling layers, or keep an odd one in float.
-    if record.kernels and 2 * record.kernels.eight_bit < layers:
+def require_eight_bits(record: EngineRecord, precision: Precision, summary: Quantization) -> None:
+    """Not one kernel for each layer: the builder may merge sibling layers, or keep an odd one in float."""
+    if record.kernels and 2 * record.kernels.eight_bit < len(summary.layers):
         raise CheckFailed(
-            f"{toolchain.library.title} fell back to float for {tensorrt.describe_target(record.target)}: its listing "
-            f"has {record.kernels.eight_bit} {precision} kernels for {layers} quantized layers.",
+            f"{tensorrt.TITLES[record.flavour]} fell back to float for {tensorrt.describe_gpus(record)}: its listing "
+            f"has {record.kernels.eight_bit} {precision.upper()} kernels for {len(summary.layers)} quantized layers.",
             "Use --fp16, or another --target. Nothing was written.",
         )
+
+
+def assess_engine(
+    quantized: "Quantized", plan: bytes, record: EngineRecord, toolchain: Toolchain, progress: Progress
+) -> EngineRecord:
+    """Fails if the builder fell back to float. An engine that was executed is also timed against FP16."""
+    precision = quantized.onnx.contract.precision
+    require_eight_bits(record, precision, quantized.summary)
     if not (record.check and toolchain.gpu):
         return record
     fp16, gpu = quantized.fp16, toolchain.gpu.index
     twin = engine_file(build_engine(fp16.data, toolchain, progress).plan, fp16.contract)
     twins_record = record.model_copy(update={"sha256": digest(twin)})  # it names the cache of compiled kernels
-    progress(f"Timing {precision} against FP16")
+    progress(f"Timing {precision.upper()} against FP16")
     frames = [read_frame(quantized.dataset.samples[0], fp16.contract)]
     with (
         open_plan(plan, "the new engine", quantized.onnx.contract, record, gpu) as ours,

@@ -94,7 +94,7 @@ def passed_through(value: ir.Value, axis: int) -> list[ir.Value]:
     node = value.producer()
     if node is None or axis != 1:
         return []
-    if node.op_type == "Concat" and along_channels(node):
+    if node.op_type == "Concat" and along_channels(node) and not any(map(_is_constant, inputs(node))):
         return inputs(node)
     repeats = node.op_type == "Resize" and attribute(node, "mode", "nearest") == "nearest"
     return inputs(node)[:1] if repeats and shape(node.inputs[0])[1] == shape(value)[1] else []

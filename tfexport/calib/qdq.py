@@ -73,9 +73,10 @@ class _Writer:
                 operands = [self._conditioned(build, part, axis, *rest) for part, *rest in shares]
                 self._made[key] = build.like(node, [*operands, *node.inputs[len(parts) :]], shape(x))
             else:
-                result = build.op("Mul", [x, build.constant(_along(gain, axis, len(shape(x))))])
-                if offset.any():
-                    result = build.op("Add", [result, build.constant(_along(offset, axis, len(shape(x))))])
+                result = x
+                for op_type, terms, neutral in (("Mul", gain, 1), ("Add", offset, 0)):
+                    if (terms != neutral).any():
+                        result = build.op(op_type, [result, build.constant(_along(terms, axis, len(shape(x))))])
                 self._made[key] = result
         return self._made[key]
 

@@ -1,7 +1,7 @@
 """From statistics to scales, by least squared error.
 
 TensorRT gives a tensor one scale and no zero point, and a YOLO's channels differ in range tenfold. So each
-channel is multiplied by a gain that fills the range, and one that is lopsided, as after SiLU, is also moved by
+channel is multiplied by a gain that makes it fill the range, and one that is lopsided, as after SiLU, is also moved by
 an offset. The readers' weights and biases undo both.
 
 A channel that answers to one class stays small until that class appears, so a range that fits the images too
@@ -19,13 +19,15 @@ import numpy as np
 from tfexport.calib.formats import LEAST_SCALE, Format
 from tfexport.calib.layers import Layer, Source
 from tfexport.calib.statistics import EDGES, Statistics
+from tfexport.errors import CheckFailed
 from tfexport.export.graph import Array
+from tfexport.export.ranges import FP16_MAX
 from tfexport.quantization import LayerScales
 
 _EQUALIZATIONS = (0, 0.25, 0.5, 0.75)
 _HEADROOMS = (0.5, 0.63, 0.8, 1, 1.25, 1.6, 2)
 _CLIPPING_WEIGHT = 4  # rounding makes white noise, which later layers average away; clipping falls on the objects
-_LARGEST_GAIN = 64
+_LARGEST_RATIO = 64  # between the ranges of two channels
 _CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 _CLIPPED = (_CENTRES[:, None] - EDGES).clip(0) ** 2  # for a value in each bin, at each limit
 
@@ -38,7 +40,7 @@ class _Rule:
     def ranges(self, seen: Statistics, shifted: bool) -> tuple[Array, Array]:
         """Each channel's least and greatest value."""
         top = max(seen.peak.max(), LEAST_SCALE)
-        high = self.headroom * top * (seen.peak / top).clip(1 / _LARGEST_GAIN) ** self.equalization
+        high = self.headroom * top * (seen.peak / top).clip(1 / _LARGEST_RATIO) ** self.equalization
         return (np.maximum(-high, max(self.headroom, 1) * seen.low) if shifted else -high), high
 
 
@@ -57,17 +59,30 @@ def choose_scales(
     for source, uses in readers.items():
         parts = [block[source] for block in blocks]
         whole = reduce(operator.add, parts)
+        if whole.peak.max() >= FP16_MAX:
+            raise CheckFailed(
+                f"the input of {uses[0][0].name} overflows FP16 on the calibration images.",
+                "Give these images as --data too, and what overflows is kept in FP32.",
+            )
         shifted = form.uniform and all(layer.takes_offset for layer, _ in uses)
         weights = [layer.weight[:, channels] for layer, channels in uses]
         rule = _best_rule(parts, weights, shifted, form) if len(parts) > 1 else _FOR_ONE_IMAGE
         ranges[source], means[source] = rule.ranges(whole, shifted), whole.mean
+    return _scales(layers, ranges, means, form)
 
+
+def _scales(
+    layers: Sequence[Layer], ranges: Mapping[Source, tuple[Array, Array]], means: Mapping[Source, Array], form: Format
+) -> dict[str, LayerScales]:
     scales = {}
     for layer, group in zip(layers, _groups(layers), strict=True):
-        widest = max(np.ptp(ranges[source], axis=0).max() for source in group)
-        scale = float(np.float16(max(widest / (2 * form.largest), LEAST_SCALE)))
+        widths = np.concatenate([np.ptp(ranges[source], axis=0) for source in group])
         low, high = np.concatenate([ranges[source] for source, _ in layer.parts], axis=1)
-        gain = (widest / (high - low)).clip(1, _LARGEST_GAIN) if form.uniform else np.ones(len(low))
+        # Gains only shrink, so weights only grow, and their FP16 scales stay clear of underflow.
+        width = max(widths.min(), widths.max() / _LARGEST_RATIO) if form.uniform else widths.max()
+        width = max(width, 2 * form.largest * LEAST_SCALE)
+        scale = float(np.float16(width / (2 * form.largest)))
+        gain = (width / (high - low)).clip(max=1) if form.uniform else np.ones(len(low))
         offset = scale * np.rint(-(low + high) / 2 * gain / scale)  # whole steps, so that zero stays exact
         mean = np.concatenate([means[source] for source, _ in layer.parts])
         scales[layer.name] = LayerScales(
