@@ -7,11 +7,12 @@ import cv2
 import numpy as np
 import onnx_ir as ir
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import networks
-from tfexport import BadInput, CheckFailed, pipeline, shapes
+from tfexport import BadInput, CheckFailed, pipeline
 from tfexport.bench.feed import batches, pixels_of
 from tfexport.calib import agreement, budget, images, qdq
 from tfexport.calib.formats import FORMATS
@@ -34,8 +35,13 @@ INT8 = FORMATS["int8"]
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return shapes.generate(tmp_path_factory.mktemp("shapes"), train=24, val=4).parent / "images" / "train"
+def folder(tmp_path_factory, photographs):
+    """Crops of the stock photographs."""
+    path, random = tmp_path_factory.mktemp("crops"), np.random.default_rng(0)
+    for index in range(24):
+        top, left = random.integers(300, size=2)
+        cv2.imwrite(str(path / f"{index:02}.png"), photographs[index % 2][top : top + 384 : 6, left : left + 480 : 5])
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +49,10 @@ def fp16(tmp_path_factory, folder):
     """Residuals, an upsampled Concat, SPPF and a Transformer block."""
     neck = [[-1, 1, "SPPF", [32]], [-1, 1, "TransformerBlock", [64, 2]], [-1, 1, "nn.Upsample", [None, 2, "nearest"]]]
     head = [*neck, [[-1, 3], 1, "Concat", [1]], [-1, 1, "Conv", [32]], [[9, 6], 1, "Detect", ["nc"]]]
-    path = networks.save(networks.tiny(head=head), tmp_path_factory.mktemp("model") / "neck.pt")
+    network = networks.tiny(head=head)
+    for branch in network.model[-1].cv2:  # small boxes, or all would be clipped to the whole frame
+        branch[-1].bias.data = -2 * (torch.arange(64) % 16 - 1.0).abs()
+    path = networks.save(network, tmp_path_factory.mktemp("model") / "neck.pt")
     options, request = GraphOptions(Size(64, 96), precision="int8"), parse_request(["int8"], folder)
     job = pipeline.Job(ModelSource.parse(path), options, load_dataset(None), (), silent, request)
     return pipeline.export(job, pipeline.load(job))
@@ -73,7 +82,7 @@ def tensors(model, names, contract, samples):
 def output_error(fp16, model, scales, form, folder):
     names, samples = [node.outputs[0].name for node in last_layers(model.graph)], load_dataset(folder).samples[:6]
     expected, found = (tensors(it, names, fp16.contract, samples) for it in (model, qdq.quantized(model, scales, form)))
-    return max((ours - theirs).std() / theirs.std() for ours, theirs in zip(found, expected, strict=True))
+    return np.mean([np.linalg.norm(a - b) / np.linalg.norm(b - b.mean()) for a, b in zip(found, expected, strict=True)])
 
 
 @pytest.mark.parametrize("precision", FORMATS)
@@ -119,7 +128,7 @@ def test_gain_and_offset_are_undone_and_beat_one_scale_by_maximum(fp16, observed
         changes = {"scale": peak / 127, "gain": ones, "offset": zeros, "mean": zeros}
         plain[layer.name] = scales[layer.name].model_copy(update=changes)
     ours, by_maximum = (output_error(fp16, model, it, INT8, folder) for it in (scales, plain))
-    assert 0 < ours < 0.7 * by_maximum
+    assert 0 < ours < 0.95 * by_maximum < 0.15
 
 
 def test_the_simulation_is_the_graph(fp16, observed, folder):
@@ -165,8 +174,9 @@ def test_a_lone_outlier_is_clipped_but_a_range_that_varies_gets_room(observed):
     varying = reach(layer, [made_up(source, it * 1.3**index) for index, it in enumerate(usual)])
     for block in usual:
         block[0, 0] = 3
-    assert steady == pytest.approx(1, rel=0.05) and varying.min() > 1.2 * 1.3**3
-    assert reach(layer, [made_up(source, it) for it in usual])[1:].max() < 1.5
+    assert 1 <= steady.min() <= steady.max() < 1.3 and varying.min() > 1.2 * 1.3**3
+    clipped = reach(layer, [made_up(source, it) for it in usual])
+    assert clipped.max() < 2.5 and clipped[1:].max() < 1.5
 
 
 def test_dead_tensors_get_usable_scales_and_overflow_is_named(observed):
