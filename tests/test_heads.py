@@ -84,7 +84,7 @@ def test_the_centre_crop_is_close_to_pillows(photographs, frame, size):
     image, ours = cv2.resize(photographs[0], frame[::-1], interpolation=cv2.INTER_AREA), np.empty((*size, 3), np.uint8)
     CentreCrop(ours).draw(image)
     expected = classify_transforms(size)(Image.fromarray(image)).permute(1, 2, 0).numpy() * 255
-    assert np.abs(ours - expected).mean() < 1.5
+    assert np.abs(ours - expected).mean() < 2
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)

@@ -26,7 +26,7 @@ def _summary(subject: Subject) -> Iterator[str]:
     contract, facts = subject.contract, subject.facts
     if not contract.trained:
         yield UNTRAINED
-    yield f"{facts.parameters:,} parameters, {2 * facts.multiply_adds / 1e9:.1f} GFLOPs for each image"
+    yield f"{facts.parameters:,} parameters, {2 * facts.multiply_adds / 1e9:.3g} GFLOPs for each image"
     yield f"Layout: {contract.layout}"
     for role, ports in (("Input", [contract.input]), ("Output", contract.outputs)):
         yield from (f"{role} {port.name}: {port.dtype} {list(port.shape)}" for port in ports)
@@ -47,7 +47,7 @@ def _tables(subject: Subject) -> Iterator[Table]:
         notes.append(f"{subject.anchors} anchors, {head.anchors_per_cell} for each cell.")
     if head.nms_free:
         notes.append("The one-to-one branch, which needs no NMS.")
-    yield Table(f"Head: {head.kind} ({head.task})", ["Stride", "Features", "Anchors"], levels, notes)
+    yield Table(f"Head: {head.kind} ({head.task})", ["Stride", "Features", "Anchors"] if levels else [""], levels, notes)
 
     if attentions := engine.attentions if engine else subject.facts.attentions:
         fused = {True: "yes", False: "no", None: "unknown"}

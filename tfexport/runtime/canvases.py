@@ -20,7 +20,7 @@ def canvas_for(contract: Contract, pixels: Image) -> Canvas:
 
 
 class CentreCrop(Canvas):
-    """Ultralytics' geometry. Its Pillow filter is matched to about a grey level, at a fraction of the time."""
+    """Ultralytics' geometry. Its Pillow filter is matched to a grey level or two, at a fraction of the time."""
 
     def _fit(self, frame: Image) -> Placement:
         (rows, columns), (height, width) = frame.shape[:2], self._pixels.shape[:2]
@@ -41,7 +41,7 @@ def _resized(image: Any, size: tuple[int, int], top: int, left: int, height: int
     """A window of the image at another size. Shrinking halves while it can, and ends on a triangle filter."""
     while True:
         halved = [
-            given // 2 if given > 3.4 * wanted else given for given, wanted in zip(image.shape, size, strict=False)
+            given // 2 if given >= 4 * wanted else given for given, wanted in zip(image.shape, size, strict=False)
         ]
         if halved == list(image.shape[:2]):
             break

@@ -37,7 +37,7 @@ class AnchorBased(HeadKind):
 
     def describe(self, head: Any) -> Head:
         return Head(
-            kind="Detect (YOLOv5)",
+            kind="YOLOv5 Detect",
             strides=tuple(map(int, head.stride)),
             features=input_channels(head.m),
             anchors_per_cell=head.anchors.shape[1],
