@@ -2,31 +2,44 @@
 
 Work on a stream happens only when the stream is synchronized, so a missing wait gives a wrong answer.
 The "engine" computes with ONNX Runtime. This tests our logic; only `pytest -m gpu` tests a GPU.
+`pytest -m gpu -p tests.fake_gpu` rehearses those tests on the stand-ins, which shows only their own mistakes.
 """
 
+import copy
 import ctypes
+import functools
 import inspect
 import itertools
+import json
 import threading
+import weakref
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
 import numpy as np
-import tensorrt_rtx as trt
+import pytest
 from cuda.bindings import driver
 
+from tfexport.engines import builder, toolchain
 from tfexport.runtime import cuda, tensorrt
 from tfexport.runtime.onnx_runner import open_session
 
+trt = pytest.importorskip("tensorrt_rtx")  # it has no wheel for ARM
+
 OK = driver.CUresult.CUDA_SUCCESS
-NEEDS_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush", "cuCtxGetCurrent")
+NEEDS_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
+ILLEGAL_IN_CAPTURE = ("cuMemAlloc", "cuMemHostAlloc", "cuMemFree", "cuCtxSynchronize", "cuStreamSynchronize")
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
 
 class FakeDriver:
     def __init__(self, gpus):
         self.gpus = gpus
         self.live = {}  # handle or address -> what it stands for
-        self.retained = 0
+        self.owner = 0  # the context of a caller's array; 0 for memory from a pool
+        self.owning_gpu = 0
+        self.waits = []  # the contexts, and the default streams, that were synchronized
+        self.version = 13000
         self.calls = []
         self.capture_fails = False
         self.memory_left = 2**40
@@ -42,6 +55,7 @@ class FakeDriver:
         def call(*arguments):
             inspect.signature(real).bind(*arguments)
             assert self.stack or name.startswith(NEEDS_NO_CONTEXT), f"{name} without a context"
+            assert not (vars(self._threads).get("capturing") and name.startswith(ILLEGAL_IN_CAPTURE)), name
             self.calls.append(name)
             result = getattr(self, f"_{name[2:]}")(*arguments)
             return (result,) if isinstance(result, driver.CUresult) else (OK,) if result is None else (OK, result)
@@ -71,8 +85,10 @@ class FakeDriver:
     _MemFree = _MemFreeHost = _StreamDestroy = _GraphDestroy = _GraphExecDestroy = _EventDestroy = _free
 
     def _Init(self, flags): ...
-    def _CtxSynchronize(self): ...
     def _EventRecord(self, event, stream): ...
+
+    def _CtxSynchronize(self):
+        self.waits.append((self.stack[-1], None))
 
     def _DeviceGetCount(self):
         return len(self.gpus)
@@ -90,24 +106,17 @@ class FakeDriver:
         return divmod(self.gpus[device][1], 10)[attribute.name.endswith("MINOR")]
 
     def _DevicePrimaryCtxRetain(self, device):
-        self.retained += 1
         return device + 1
 
-    def _DevicePrimaryCtxRelease(self, device):
-        self.retained -= 1
-
     def _CtxPushCurrent(self, context):
-        self.stack.append(context)
-        self.used_contexts.add(context)
+        self.stack.append(int(context))
+        self.used_contexts.add(int(context))
 
     def _CtxPopCurrent(self):
         return self.stack.pop()
 
-    def _CtxGetCurrent(self):
-        return self.stack[-1]
-
     def _PointerGetAttribute(self, attribute, address):
-        return driver.CUcontext(0)
+        return {"CONTEXT": driver.CUcontext(self.owner), "ORDINAL": self.owning_gpu}[attribute.name.split("_")[-1]]
 
     def _MemAlloc(self, size, flags=0):
         self.memory_left -= size
@@ -128,15 +137,19 @@ class FakeDriver:
         return self._new(SimpleNamespace(pending=[], capture=None, context=self.stack[-1]))
 
     def _StreamSynchronize(self, stream):
+        if stream in (LEGACY_STREAM, PER_THREAD_STREAM):
+            self.waits.append((self.stack[-1], stream))
+            return
         state = self.live[stream]
         assert state.capture is None, "synchronized during capture"
         while state.pending:
             state.pending.pop(0)()
 
     def _StreamBeginCapture(self, stream, mode):
-        self.live[stream].capture = []
+        self.live[stream].capture, self._threads.capturing = [], True
 
     def _StreamEndCapture(self, stream):
+        self._threads.capturing = False
         captured, self.live[stream].capture = self.live[stream].capture, None
         return driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED if self.capture_fails else self._new(captured)
 
@@ -151,59 +164,115 @@ class FakeDriver:
         return self._new("event")
 
     def _EventElapsedTime(self, start, end):
+        if self.version < 12080:
+            raise RuntimeError('Function "cuEventElapsedTime_v2" not found')
         return 1.25
 
 
 class FakeGpu:
-    def __init__(self, monkeypatch, onnx, gpus=(("GeForce RTX 4090", 89),)):
+    """Every plan computes `onnx`; with None, each computes the graph that the real builder made it from.
+
+    With `standard`, TensorRT-RTX also goes by the name of standard TensorRT, whose calls it mostly has.
+    """
+
+    def __init__(self, monkeypatch, onnx=None, gpus=(("GeForce RTX 4090", 89),), standard=False):
         self.driver = FakeDriver(gpus)
-        self.session = open_session(onnx.read_bytes())
+        self.session = onnx and open_session(onnx.read_bytes())
         self.capturable = True
         self.refuses_plan = False
+        self.complaint = None  # with which every enqueue fails
         self.loaded_caches = []
-        runtime = _like(trt.Runtime)
-        runtime.deserialize_cuda_engine.side_effect = lambda plan: None if self.refuses_plan else self._engine()
-        monkeypatch.setattr(cuda, "driver", self.driver)
-        monkeypatch.setattr(tensorrt.load("rtx").trt, "Runtime", lambda logger: runtime)
+        self.executions = weakref.WeakSet()
+        self._library, self._graphs, build = tensorrt.load("rtx"), {}, builder._build
 
-    def _engine(self):
-        tensors = {it.name: it for it in (*self.session.get_inputs(), *self.session.get_outputs())}
+        def remembering(graph, *arguments):
+            self._graphs[None] = graph  # standard TensorRT's plan is inspected before it is returned
+            built = build(graph, *arguments)
+            self._graphs[built.plan] = graph
+            return built
+
+        runtime = _like(trt.Runtime)
+        runtime.deserialize_cuda_engine.side_effect = lambda plan: None if self.refuses_plan else self._engine(plan)
+        monkeypatch.setattr(builder, "_build", remembering)
+        monkeypatch.setattr(cuda, "driver", self.driver)
+        monkeypatch.setattr(cuda, "using", functools.cache(cuda.using.__wrapped__))  # of this driver's contexts
+        monkeypatch.setattr(self._library.trt, "Runtime", lambda logger: runtime)
+        monkeypatch.setattr(toolchain, "_has_standard", lambda: standard)
+        if standard:
+            other = copy.copy(self._library)
+            other.flavour, other.version, other.title = "tensorrt", "10.3.0", "TensorRT 10.3.0"
+            monkeypatch.setattr(tensorrt, "load", {"rtx": self._library, "tensorrt": other}.get)
+
+    def _engine(self, plan):
+        assert self.driver.stack, "an engine was loaded without a context"
+        session = self.session or open_session(self._graphs.get(bytes(plan), self._graphs[None]))
+        tensors = {it.name: it for it in (*session.get_inputs(), *session.get_outputs())}
         engine, config, cache = _like(trt.ICudaEngine), _like(trt.IRuntimeConfig), _like(trt.IRuntimeCache)
         engine.get_tensor_shape.side_effect = lambda name: trt.Dims(tensors[name].shape)
         engine.get_tensor_dtype.side_effect = lambda name: getattr(trt, _dtype(tensors[name]))
         engine.device_memory_size_v2 = 1000
         engine.create_runtime_config.return_value = config
-        engine.create_execution_context.side_effect = lambda config: self._execution(tensors)
+        engine.create_execution_context.side_effect = lambda *config: FakeExecution(self, session, tensors)
+        engine.create_engine_inspector.return_value = inspector = _like(trt.EngineInspector)
+        inspector.get_engine_information.return_value = json.dumps({"Layers": [{"Name": "all of it"}]})
         config.create_runtime_cache.return_value = cache
         cache.serialize.return_value = b"compiled kernels"
         cache.deserialize.side_effect = self.loaded_caches.append
         return engine
 
-    def _execution(self, tensors):
-        addresses = {}
+    def log_error(self, message):
+        self._library.logger.log(trt.ILogger.Severity.ERROR, message)
 
-        def compute():
-            arrays = {
-                name: self.driver.view(addresses[name], it.shape, np.dtype(_dtype(it))) for name, it in tensors.items()
-            }
-            outputs = [it.name for it in self.session.get_outputs()]
-            feed = {name: array for name, array in arrays.items() if name not in outputs}
-            for name, result in zip(outputs, self.session.run(None, feed), strict=True):
-                arrays[name][:] = result
 
-        execution = _like(trt.IExecutionContext)
-        execution.set_tensor_address.side_effect = lambda name, address: not addresses.update({name: address})
-        execution.is_stream_capturable.side_effect = lambda stream: self.capturable
-        execution.execute_async_v3.side_effect = lambda stream: not self.driver.submit(stream, compute)
-        return execution
+class FakeExecution:
+    """No mock, whose cycles would hide when the last reference goes."""
+
+    def __init__(self, gpu, session, tensors):
+        assert all(hasattr(trt.IExecutionContext, name) for name in vars(FakeExecution) if name[0] != "_")
+        self._gpu, self._session, self._tensors, self._addresses, self._warm = gpu, session, tensors, {}, False
+        gpu.executions.add(self)
+
+    def set_tensor_address(self, name, memory):
+        self._addresses[name] = memory
+        return True
+
+    def is_stream_capturable(self, stream):
+        return self._gpu.capturable
+
+    def execute_async_v3(self, stream_handle):
+        assert type(stream_handle) is int  # TensorRT 10.3 takes nothing else
+        assert self._warm or self._gpu.driver.live[stream_handle].capture is None, "the first enqueue was captured"
+        self._warm = True
+        if self._gpu.complaint:
+            self._gpu.log_error(self._gpu.complaint)
+            return False
+        self._gpu.driver.submit(stream_handle, self._compute)
+        return True
+
+    def _compute(self):
+        view, outputs = self._gpu.driver.view, [it.name for it in self._session.get_outputs()]
+        arrays = {
+            name: view(self._addresses[name], it.shape, np.dtype(_dtype(it))) for name, it in self._tensors.items()
+        }
+        feed = {name: array for name, array in arrays.items() if name not in outputs}
+        for name, result in zip(outputs, self._session.run(None, feed), strict=True):
+            arrays[name][:] = result
 
 
 class GpuArray:
     """What torch, CuPy and PyCUDA show of an array."""
 
-    def __init__(self, array):
+    def __init__(self, array, **keys):
         self._array = array
-        self.__cuda_array_interface__ = {**array.__array_interface__, "version": 3}
+        self.__cuda_array_interface__ = {**array.__array_interface__, "version": 3, **keys}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--as-standard", action="store_true", help="let the stand-in pass for standard TensorRT")
+
+
+def pytest_configure(config):
+    FakeGpu(pytest.MonkeyPatch(), standard=config.getoption("--as-standard"))
 
 
 def _like(kind):

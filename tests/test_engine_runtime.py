@@ -1,16 +1,18 @@
 """The logic of the TensorRT runner, on stand-ins. test_gpu.py has what needs a card."""
 
 import json
+import os
 import shutil
 
 import cv2
 import numpy as np
 import pytest
 
-from tests.fake_gpu import FakeGpu, GpuArray
+from tests.fake_gpu import LEGACY_STREAM, PER_THREAD_STREAM, FakeGpu, GpuArray
 from tests.test_detector import assert_same
 from tfexport import BadInput, Detector, Unavailable
-from tfexport.runtime import gpus, onnx_runner
+from tfexport.runtime import gpus, kernel_cache, onnx_runner
+from tfexport.runtime.loading import open_artifact
 
 
 @pytest.fixture
@@ -67,7 +69,47 @@ def test_everything_is_freed(gpu, engine, photographs, ending):
         gpu.refuses_plan, gpu.driver.memory_left = ending == "refused", 150_000
         with pytest.raises(Unavailable, match=r"refused|OUT_OF_MEMORY"):
             Detector(engine)
-    assert (gpu.driver.live, gpu.driver.retained) == ({}, 0)
+    assert not gpu.driver.live and not gpu.executions
+
+
+def test_the_context_outlives_every_detector(gpu, engine):
+    for _ in range(2):
+        Detector(engine).close()
+    assert [it for it in gpu.driver.calls if "PrimaryCtx" in it] == ["cuDevicePrimaryCtxRetain"]
+
+
+def test_a_failed_enqueue_gives_its_reason_and_leaves_no_execution_in_the_traceback(gpu, engine):
+    gpu.complaint = "Cask Error in checkCaskExecError"
+    with pytest.raises(Unavailable, match="Cask Error") as caught:
+        Detector(engine)
+    assert caught.tb and not gpu.executions
+
+
+def test_a_runtime_that_cannot_start(gpu, engine, monkeypatch):
+    def null(logger):
+        gpu.log_error("CUDA initialization failure with error: 35")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    monkeypatch.setattr("tensorrt_rtx.Runtime", null)
+    with pytest.raises(Unavailable, match=r"(?s)error: 35.*tensorrt-rtx-cu12"):
+        Detector(engine)
+
+
+def test_timing_on_a_driver_older_than_the_bindings(gpu, engine):
+    gpu.driver.version = 12060
+    with open_artifact(engine) as runner, pytest.raises(Unavailable, match="cuda-bindings<13"):
+        runner.time_network()
+
+
+@pytest.mark.parametrize(
+    ("owner", "stream", "wait"),
+    [(77, None, (77, None)), (77, LEGACY_STREAM, (77, 1)), (77, PER_THREAD_STREAM, (77, None)), (0, None, (2, None))],
+)
+def test_a_gpu_frame_waits_for_its_producer(gpu, engine, owner, stream, wait):
+    gpu.driver.owner, gpu.driver.owning_gpu = owner, 1
+    with Detector(engine) as detector:
+        detector(GpuArray(np.zeros((96, 128, 3), np.uint8), stream=stream))
+    assert gpu.driver.waits == [wait]
 
 
 def test_runtime_cache_persists(gpu, engine, monkeypatch, tmp_path):
@@ -75,6 +117,21 @@ def test_runtime_cache_persists(gpu, engine, monkeypatch, tmp_path):
     for _ in range(2):
         Detector(engine).close()
     assert gpu.loaded_caches == [b"compiled kernels"]
+
+
+def test_only_the_runtime_caches_used_last_are_kept(gpu, engine, monkeypatch, tmp_path):
+    monkeypatch.setenv("TFEXPORT_CACHE", str(folder := tmp_path / "cache"))
+    folder.mkdir()
+    old = [f"runtime-{index:024x}-sm89.bin" for index in range(kernel_cache.KEPT + 3)]
+    others = ["runtime-notes.bin", "timing-10.3.0-Orin.bin"]
+    for age, name in enumerate(others + old):
+        (folder / name).write_bytes(b"old")
+        os.utime(folder / name, (age, age))
+    assert kernel_cache.read(old[0]) == b"old"
+    Detector(engine).close()
+    left = {path.name for path in folder.iterdir()}
+    assert len(left) == kernel_cache.KEPT + len(others)
+    assert set(others + old) - left == set(old[1:5])
 
 
 def test_gpu_frames_never_visit_the_host(gpu, engine, photographs):

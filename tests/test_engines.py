@@ -1,4 +1,8 @@
 import json
+import signal
+import sys
+import threading
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -18,7 +22,7 @@ def machine(monkeypatch):
     def describe(capability=None, standard=None):
         rtx = tensorrt.load("rtx")
         monkeypatch.setattr(gpus, "present", lambda: [gpus.Gpu(0, "Card", capability)] if capability else [])
-        monkeypatch.setattr(toolchain, "find_spec", lambda name: standard)
+        monkeypatch.setattr(toolchain, "_has_standard", lambda: standard)
         other = SimpleNamespace(flavour="tensorrt", version=standard, title=f"TensorRT {standard}")
         monkeypatch.setattr(tensorrt, "load", {"rtx": rtx, "tensorrt": other}.get)
 
@@ -58,6 +62,27 @@ def test_refusals(machine, capability, standard, options, error, message):
         toolchain.choose_toolchain(**options)
 
 
+def test_jetson_has_no_hardware_compatibility(machine, artifact):
+    machine(87, "10.3.0")
+    with pytest.raises(BadInput, match="JetPack"):
+        toolchain.choose_toolchain().compatible(hardware=True, version=False)
+    record = artifact.record.engine.model_copy(update={"hardware_compatible": True})
+    assert [tensorrt.runs_on(record, it) for it in (75, 86, 87, 90, 110)] == [False, True, False, True, False]
+
+
+@pytest.mark.skipif(bool(find_spec("tensorrt")), reason="standard TensorRT is installed")
+def test_a_folder_named_tensorrt_is_not_the_package(tmp_path, monkeypatch):
+    (tmp_path / "tensorrt").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(gpus, "present", lambda: [gpus.Gpu(0, "Card", 89)])
+    try:
+        assert toolchain.choose_toolchain().library.flavour == "rtx"
+        with pytest.raises(Unavailable, match="pip install 'tensorrt"):
+            toolchain.choose_toolchain("tensorrt")
+    finally:
+        sys.modules.pop("tensorrt", None)
+
+
 def test_targets_reach_the_builder_and_progress_is_shown(artifact):
     steps = []
     plans = {
@@ -77,6 +102,30 @@ def test_interrupt_stops_the_builder(artifact):
 
     with pytest.raises(KeyboardInterrupt):
         builder.build_engine(artifact.onnx.read_bytes(), toolchain.choose_toolchain("rtx"), impatient)
+
+
+def test_ctrl_c_inside_tensorrts_logger_is_not_lost(artifact, monkeypatch, capfd):
+    before, pressed = signal.getsignal(signal.SIGINT), threading.Event()
+
+    def press(*_):
+        if not pressed.is_set():
+            pressed.set()
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(tensorrt.Log, "add", press)
+    with pytest.raises(KeyboardInterrupt):
+        builder.build_engine(artifact.onnx.read_bytes(), toolchain.choose_toolchain("rtx"))
+    assert signal.getsignal(signal.SIGINT) is before
+    assert "Exception caught" not in capfd.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_calls_for_standard_tensorrt(artifact, tmp_path, monkeypatch):
+    gpu = FakeGpu(monkeypatch, artifact.onnx, [("Orin", 87)], standard=True)
+    engine = tfexport.build(artifact.onnx, out=tmp_path).record.engine
+    assert (engine.flavour, engine.kernels.count, engine.check.executed) == ("tensorrt", 1, "TensorRT 10.3.0 on Orin")
+    assert read_cache(builder._timings_name(toolchain.choose_toolchain()))
+    assert not gpu.driver.live and not gpu.driver.stack
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # TensorRT-RTX has the same calls, as no-ops

@@ -9,6 +9,7 @@ from tfexport.engines.toolchain import Toolchain
 from tfexport.errors import BadInput, CheckFailed
 from tfexport.files import read_cache, write_cache
 from tfexport.progress import Progress, silent
+from tfexport.runtime.tensorrt import Log
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def build_engine(onnx: bytes, toolchain: Toolchain, progress: Progress = silent)
 def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
     library, trt = toolchain.library, toolchain.library.trt
     with library.logging() as log:
-        builder = trt.Builder(library.logger)
+        builder = library.start("Builder", log)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, library.logger)
         if not parser.parse(onnx):
@@ -38,7 +39,8 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
         config = builder.create_builder_config()
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         config.clear_flag(trt.BuilderFlag.TF32)  # or FP32 would mean ten bits of mantissa
-        config.progress_monitor = monitor = _monitor(trt, f"Building with {library.title}", progress)
+        monitor = _monitor(trt, f"Building with {library.title}", progress, log)
+        config.progress_monitor = monitor  # the name keeps it alive for the build
         if library.flavour == "rtx":
             _configure_rtx(config, toolchain)
         else:
@@ -46,8 +48,6 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
             _undilate(network, trt)
             timings = _attach_timings(config, toolchain)
         serialized = builder.build_serialized_network(network, config)
-        if monitor.interruption:
-            raise monitor.interruption
         if serialized is None:
             raise CheckFailed(
                 f"{library.title} could not build the engine: {log.reason}",
@@ -57,7 +57,7 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
         if library.flavour == "rtx":
             return Built(plan, kernels.from_log(log.listing or ""))
         write_cache(_timings_name(toolchain), bytes(timings.serialize()))
-        return Built(plan, _inspect(plan, toolchain))
+        return Built(plan, _inspect(plan, toolchain, log))
 
 
 def _configure_rtx(config: Any, toolchain: Toolchain) -> None:
@@ -100,9 +100,9 @@ def _timings_name(toolchain: Toolchain) -> str:
     return f"timing-{toolchain.library.version}-{gpu}.bin"
 
 
-def _inspect(plan: bytes, toolchain: Toolchain) -> list[kernels.Kernel]:
+def _inspect(plan: bytes, toolchain: Toolchain, log: Log) -> list[kernels.Kernel]:
     trt = toolchain.library.trt
-    runtime = trt.Runtime(toolchain.library.logger)
+    runtime = toolchain.library.start("Runtime", log)
     runtime.engine_host_code_allowed = toolchain.version_compatible
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
@@ -120,11 +120,9 @@ def _on_build_gpu(toolchain: Toolchain) -> contextlib.AbstractContextManager[Non
     return cuda.using(toolchain.gpu.index)
 
 
-def _monitor(trt: Any, title: str, progress: Progress) -> Any:
+def _monitor(trt: Any, title: str, progress: Progress, log: Log) -> Any:
     class Monitor(trt.IProgressMonitor):
-        """TensorRT swallows exceptions from callbacks, Ctrl-C included, so one is kept and stops the build."""
-
-        interruption: BaseException | None = None
+        """Shows progress, and stops the build once the log holds an interruption."""
 
         def __init__(self) -> None:
             super().__init__()
@@ -134,12 +132,9 @@ def _monitor(trt: Any, title: str, progress: Progress) -> Any:
             self._steps[phase] = steps
 
         def step_complete(self, phase: str, step: int) -> bool:
-            try:
-                if phase in list(self._steps)[:2]:  # deeper phases flicker by
-                    progress(title, step + 1, self._steps[phase])
-            except BaseException as error:
-                self.interruption = error
-            return self.interruption is None
+            if phase in list(self._steps)[:2]:  # deeper phases flicker by
+                log.shielded(progress, title, step + 1, self._steps[phase])
+            return log.interruption is None
 
         def phase_finish(self, phase: str) -> None:
             self._steps.pop(phase, None)

@@ -36,6 +36,8 @@ class Toolchain:
             )
         if hardware and self.target[0] < tensorrt.AMPERE:
             raise BadInput(f"--hardware-compatible needs an Ampere or newer GPU, not {self.gpu}.", "Leave it out.")
+        if hardware and self.target[0] in tensorrt.JETSONS:
+            raise BadInput(f"JetPack has no --hardware-compatible, and this GPU is {self.gpu}.", "Leave it out.")
         return replace(self, hardware_compatible=hardware, version_compatible=version)
 
 
@@ -45,7 +47,7 @@ def choose_toolchain(builder: str = "auto", target: str | None = None, device: g
     here = (gpu.capability,) if gpu else None
     suits_standard = here is not None and wanted in (None, here)
     flavour: Flavour = "rtx"
-    if builder == "tensorrt" or (builder == "auto" and suits_standard and find_spec("tensorrt")):
+    if builder == "tensorrt" or (builder == "auto" and suits_standard and _has_standard()):
         flavour = "tensorrt"
 
     if flavour == "tensorrt":
@@ -84,6 +86,10 @@ def parse_target(target: str | None) -> tuple[int, ...] | None:
     if not all(matches):
         raise BadInput(f"{target!r} is not a target.", "Write sm89, a list such as sm86,sm89, or portable.")
     return tuple(sorted({int(match[1] + match[2]) for match in matches if match}))
+
+
+def _has_standard() -> bool:
+    return bool((spec := find_spec("tensorrt")) and spec.origin)  # a user's folder of that name has no origin
 
 
 def _standard() -> tensorrt.Library:

@@ -7,17 +7,19 @@ PyCUDA's current context and change torch's current device.
 import contextlib
 import ctypes
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
-from tfexport.errors import Unavailable
+from tfexport.errors import Unavailable, summary
 
 # Synchronizing a whole context is illegal while any of its streams is being captured.
 _NO_CAPTURE = threading.Lock()
+_PER_THREAD_STREAM = 2  # it names another stream on each thread, and the producer may have used any
 
 
 class CudaError(Unavailable):
@@ -57,11 +59,10 @@ def pci_address(index: int) -> str:
 
 
 class Context:
-    """A GPU's primary context, the one that torch and CuPy use. It is current inside `with`, on any thread."""
+    """It is current inside `with`, on any thread."""
 
-    def __init__(self, index: int) -> None:
-        self._device = _ok(driver.cuDeviceGet(index))
-        self._handle = _ok(driver.cuDevicePrimaryCtxRetain(self._device))
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
 
     def __enter__(self) -> None:
         _ok(driver.cuCtxPushCurrent(self._handle))
@@ -69,34 +70,30 @@ class Context:
     def __exit__(self, *_: object) -> None:
         _ok(driver.cuCtxPopCurrent())
 
-    def release(self) -> None:
-        _ok(driver.cuDevicePrimaryCtxRelease(self._device))
 
+@cache
+def using(index: int) -> Context:
+    """A GPU's primary context, the one that torch and CuPy use. As they do, we hold it until the process ends.
 
-@contextlib.contextmanager
-def using(index: int) -> Iterator[None]:
-    """Hold a GPU's context for one block."""
-    context = Context(index)
-    try:
-        with context:
-            yield
-    finally:
-        context.release()
+    The last release would reset it under whatever TensorRT still has there, such as objects that a traceback holds.
+    """
+    return Context(_ok(driver.cuDevicePrimaryCtxRetain(_ok(driver.cuDeviceGet(index)))))
 
 
 def await_producer(address: int, stream: int | None) -> None:
     """Wait for whatever writes the memory at `address`: the stream that it names, or its whole context."""
-    owner = _ok(driver.cuPointerGetAttribute(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address))
-    # Memory from a pool belongs to no context.
-    _ok(driver.cuCtxPushCurrent(owner if owner is not None and int(owner) else _ok(driver.cuCtxGetCurrent())))
-    try:
-        if stream:
+    attribute = driver.CUpointer_attribute
+    owner = _ok(driver.cuPointerGetAttribute(attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address))
+    if owner is not None and int(owner):
+        context = Context(owner)
+    else:  # memory from a pool belongs to a GPU, but to no context
+        context = using(_ok(driver.cuPointerGetAttribute(attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)))
+    with context:
+        if stream and stream != _PER_THREAD_STREAM:
             _ok(driver.cuStreamSynchronize(stream))
         else:
             with _NO_CAPTURE:
                 _ok(driver.cuCtxSynchronize())
-    finally:
-        _ok(driver.cuCtxPopCurrent())
 
 
 class Stream:
@@ -163,7 +160,12 @@ class Stream:
         work()
         _ok(driver.cuEventRecord(end, self._handle))
         self.synchronize()
-        return float(_ok(driver.cuEventElapsedTime(start, end)))
+        try:
+            return float(_ok(driver.cuEventElapsedTime(start, end)))
+        except RuntimeError as error:  # from release 13, the bindings look for a function that came with CUDA 12.8
+            raise Unavailable(
+                f"this driver is too old for cuda-bindings: {summary(error)}.", "Run: pip install 'cuda-bindings<13'"
+            ) from error
 
     def close(self) -> None:
         driver.cuStreamSynchronize(self._handle)  # unchecked: memory is freed after a fault too

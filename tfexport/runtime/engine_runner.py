@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from tfexport.contract import Contract
 from tfexport.errors import BadInput, Unavailable
-from tfexport.files import read_cache, write_cache
 from tfexport.manifest import EngineRecord
-from tfexport.runtime import cuda, gpus, tensorrt
+from tfexport.runtime import cuda, gpus, kernel_cache, tensorrt
 from tfexport.runtime.layouts import feed
 from tfexport.runtime.runner import Outputs, Runner
 
@@ -24,12 +23,12 @@ class Engine:
         self.contract, self.library = contract, library
         self.backend = f"{library.title} on {gpu.name}"
         self.users = 0
-        self._cache_name = f"runtime-{record.sha256[:24]}-sm{gpu.capability}.bin"
+        self._cache_name = kernel_cache.name(record, gpu)
         self._runtime: Any = None
         self._engine: Any = None
         self._config: Any = None
         self._cache: Any = None
-        self.context = cuda.Context(gpu.index)
+        self.context = cuda.using(gpu.index)
         try:
             with self.context:
                 self._load(plan, record)
@@ -40,7 +39,7 @@ class Engine:
     def _load(self, plan: bytes, record: EngineRecord) -> None:
         trt = self.library.trt
         with self.library.logging() as log:
-            self._runtime = trt.Runtime(self.library.logger)
+            self._runtime = self.library.start("Runtime", log)
             if record.version_compatible:  # its plan holds the runtime that it was built with
                 self._runtime.engine_host_code_allowed = True
             self._engine = self._runtime.deserialize_cuda_engine(plan)
@@ -59,7 +58,7 @@ class Engine:
         if self.library.flavour == "rtx":  # it compiles kernels on the GPU that runs them
             self._config = self._engine.create_runtime_config()
             self._cache = self._config.create_runtime_cache()
-            if stored := read_cache(self._cache_name):
+            if stored := kernel_cache.read(self._cache_name):
                 self._cache.deserialize(stored)  # refused, and left empty, after a driver or GPU change
             self._config.set_runtime_cache(self._cache)
 
@@ -74,8 +73,8 @@ class Engine:
 
     def save_cache(self) -> None:
         compiled = None if self._cache is None else self._cache.serialize()
-        if compiled is not None and (data := bytes(compiled)) != read_cache(self._cache_name):
-            write_cache(self._cache_name, data)
+        if compiled is not None:
+            kernel_cache.write(self._cache_name, bytes(compiled))
 
     def close(self) -> None:
         with self.context:  # TensorRT frees on the last reference, and each of these needs the next alive
@@ -83,7 +82,6 @@ class Engine:
             self._cache = None
             self._engine = None
             self._runtime = None
-        self.context.release()
 
 
 class EngineRunner(Runner):
@@ -95,7 +93,7 @@ class EngineRunner(Runner):
         self._engine: Engine | None = engine
         self._context = engine.context
         self._stream: cuda.Stream
-        self._executions: list[Any] = []
+        self._executions: dict[bool, Any] = {}  # the only references: they must go before the engine does
         self._programs: dict[bool, Callable[[], None]] = {}
         self._gpu_slots: set[int] = set()
         engine.users += 1
@@ -166,22 +164,26 @@ class EngineRunner(Runner):
         if transfers in self._programs:
             return self._programs[transfers]
         assert self._engine
-        execution = self._engine.new_execution()  # a captured graph needs an execution context to itself
-        for name, address in self._addresses.items():
-            execution.set_tensor_address(name, address)
-        self._executions.append(execution)
+        library, executions, stream = self._engine.library, self._executions, int(self._stream)
+        executions[transfers] = self._engine.new_execution()  # a captured graph needs an execution context to itself
 
-        def enqueue() -> None:
+        def enqueue(log: tensorrt.Log | None = None) -> None:
             if transfers:
                 self._stream.upload(self._gpu_input, self._tensor)
-            if not execution.execute_async_v3(int(self._stream)):
-                raise Unavailable(f"{self.backend} failed to run the engine.", "Check the GPU with `nvidia-smi`.")
+            if not executions[transfers].execute_async_v3(stream):
+                reason = f": {log.reason}" if log else "."
+                raise Unavailable(
+                    f"{self.backend} failed to run the engine{reason}", "Check the GPU with `nvidia-smi`."
+                )
             if transfers:
                 self._download()
 
-        enqueue()  # the first call does set-up work that cannot be captured
+        with library.logging() as log:
+            for name, address in self._addresses.items():
+                executions[transfers].set_tensor_address(name, address)  # if it is refused, so is the enqueue
+            enqueue(log)  # the first call does set-up work that cannot be captured
         self._stream.synchronize()
-        capturable = self._engine.library.flavour != "rtx" or execution.is_stream_capturable(int(self._stream))
+        capturable = library.flavour != "rtx" or executions[transfers].is_stream_capturable(stream)
         graph = self._stream.capture(enqueue) if capturable else None
         if graph is None and transfers:
             self.backend += ", without a CUDA graph"

@@ -2,9 +2,10 @@
 
 import contextlib
 import importlib
+import signal
 import threading
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from tfexport.errors import Unavailable, summary
@@ -14,6 +15,7 @@ from tfexport.options import Flavour
 MODULES: dict[Flavour, str] = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 TITLES: dict[Flavour, str] = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
 AMPERE = 80
+JETSONS = (87, 101, 110)  # Orin and Thor
 RTX_TARGETS = (75, 80, 86, 89, 120, 121)
 
 
@@ -27,7 +29,7 @@ def install_command(flavour: Flavour, version: str | None = None) -> str:
 def runs_on(engine: EngineRecord, capability: int) -> bool:
     """No target means TensorRT-RTX's portable default."""
     if engine.hardware_compatible:
-        return capability >= AMPERE
+        return capability >= AMPERE and capability not in JETSONS
     return capability in engine.target if engine.target else capability in (80, 86, 89) or capability >= 120
 
 
@@ -62,19 +64,48 @@ class Library:
 
     @contextlib.contextmanager
     def logging(self) -> Iterator["Log"]:
-        """Collect TensorRT's messages. One thread at a time, so that they are this job's."""
-        with self._lock:
-            self._log = Log()
+        """Collect TensorRT's messages. One thread at a time, so that they are this job's.
+
+        Ctrl-C surfaces in the next Python code to run, which is a callback, and TensorRT swallows what those raise.
+        So it is kept in the log, and raised when the block ends.
+        """
+        with self._lock, contextlib.ExitStack() as handlers:
+            log = self._log = Log()
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    if callable(handler := signal.getsignal(number)):
+                        handlers.callback(signal.signal, number, handler)
+                        signal.signal(number, partial(log.shielded, handler))
             try:
-                yield self._log
+                yield log
             finally:
                 self._log = None
+                if log.interruption:
+                    raise log.interruption from None
+
+    def start(self, kind: str, log: "Log") -> Any:
+        """A "Builder" or a "Runtime"."""
+        try:
+            return getattr(self.trt, kind)(self.logger)
+        except TypeError as error:  # how the bindings report a null pointer, as when CUDA does not start
+            package = MODULES[self.flavour].replace("_", "-")
+            raise Unavailable(
+                f"{self.title} cannot start: {log.reason}",
+                f"If `nvidia-smi` shows CUDA 12, update the driver, or install {package}-cu12 in place of {package}.",
+            ) from error
 
 
 class Log:
     def __init__(self) -> None:
         self._errors: list[str] = []
         self.listing: str | None = None
+        self.interruption: BaseException | None = None
+
+    def shielded(self, function: Callable[..., object], *arguments: object) -> None:
+        try:
+            function(*arguments)
+        except BaseException as error:
+            self.interruption = error
 
     def add(self, is_error: bool, message: str) -> None:
         if is_error:
@@ -90,9 +121,8 @@ class Log:
 @cache
 def load(flavour: Flavour) -> Library:
     try:
-        module = importlib.import_module(MODULES[flavour])
-    except (ImportError, OSError) as error:
+        return Library(flavour, importlib.import_module(MODULES[flavour]))
+    except (ImportError, OSError, AttributeError) as error:  # the last from a mere folder of that name
         raise Unavailable(
             f"{TITLES[flavour]} cannot be imported: {summary(error)}.", f"Run: {install_command(flavour)}"
         ) from error
-    return Library(flavour, module)
