@@ -1,25 +1,105 @@
-"""What only a card can show: `pytest -m gpu`."""
+"""What only a card can show: `pytest -m gpu`, or `make gpu-check`. Nothing here needs TensorRT-RTX."""
+
+import contextlib
+import functools
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
+import numpy as np
 import pytest
 import torch
 
 import tfexport
-from tests.test_detector import assert_same
-from tfexport import Detector
-from tfexport.runtime import cuda
+from tests import trained
+from tfexport import BadInput, Detector, Unavailable
+from tfexport.engines.toolchain import choose_toolchain
+from tfexport.images import find_files, read_image
+from tfexport.runtime import cuda, gpus, tensorrt
+from tfexport.runtime.loading import open_artifact
 
 pytestmark = pytest.mark.gpu
+needs_torch = pytest.mark.skipif("not torch.cuda.is_available()", reason="this PyTorch cannot use the GPU")
 
 
 @pytest.fixture(scope="module")
-def built(checkpoint, tmp_path_factory):
-    return tfexport.build(checkpoint, imgsz=(96, 128), out=tmp_path_factory.mktemp("gpu"))
+def case(tmp_path_factory):
+    """For a kind of head: a checkpoint that finds generated shapes, their images, and a way to build it here."""
+    folder = Path(os.environ.get("TFEXPORT_TEST_TRAINED") or tmp_path_factory.mktemp("trained"))
+
+    @functools.cache
+    def make(kind="detect"):
+        path, images = folder / f"{kind}.pt", trained.validation_images(kind, folder)
+        model = path if path.exists() else trained.trained(kind, folder)
+        imgsz = 96 if kind == "classify" else (64, 96)
+
+        def build(**options):
+            artifact = tfexport.build(model, **{"imgsz": imgsz, "out": tmp_path_factory.mktemp("gpu"), **options})
+            assert artifact.record.engine.check, artifact.record.engine.not_executed
+            return artifact
+
+        frames = [cv2.resize(read_image(it), (96, 64)) for it in find_files(images)[:7]]
+        return SimpleNamespace(model=model, images=images, frames=frames, build=build)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def built(case):
+    return case().build()
 
 
 @pytest.fixture
-def frame(photographs):
-    return cv2.resize(photographs[0], (128, 96))
+def frames(case):
+    return case().frames
+
+
+@pytest.fixture
+def standard():
+    if choose_toolchain().library.flavour != "tensorrt":
+        pytest.skip("needs standard TensorRT")
+
+
+@pytest.fixture
+def upload():
+    """Puts an array on the GPU without PyTorch."""
+    with cuda.using(0), contextlib.closing(cuda.Stream()) as stream:
+
+        def on_gpu(array):
+            stream.upload(address := stream.allocate(array.nbytes), array)
+            stream.synchronize()
+            return SimpleNamespace(__cuda_array_interface__={**array.__array_interface__, "data": (address, False)})
+
+        yield on_gpu
+
+
+def assert_equal(found, expected):
+    """For one engine, reached in two ways."""
+    assert sum(map(len, expected))
+    for one, other in zip(found, expected, strict=True):
+        for field in ("xyxy", "confidence", "class_id"):
+            np.testing.assert_array_equal(getattr(one, field), getattr(other, field))
+
+
+def assert_finds(found, expected, pixels=1):
+    """For two runtimes, whose rounding may swap near ties and move a box across `conf`."""
+    sure = [it.above(0.5) for it in expected]
+    errors = [
+        np.abs(one.xyxy - box).max(axis=1).min(initial=np.inf)
+        for one, other in zip(found, sure, strict=True)
+        for box in other.xyxy
+    ]
+    assert len(errors) >= 3 and np.mean(np.less(errors, pixels)) >= 0.8, errors
+    assert abs(sum(map(len, found)) - sum(map(len, expected))) <= 2
+
+
+def assert_verifies(artifact, subject):
+    check = tfexport.verify(artifact.engine, subject.model, data=subject.images).check
+    assert not check.failures, check.complaint
+    assert "TensorRT" in check.executed and check["reference boxes"] >= 20
 
 
 def test_default_model_runs_and_fuses(tmp_path):
@@ -34,20 +114,128 @@ def test_engines_agree_with_pytorch(data, tmp_path, name):
     assert artifact.record.engine.check["agreement"] >= 99
 
 
-def test_graph_and_plain_enqueue_agree(built, frame, monkeypatch):
+@pytest.mark.parametrize("kind", trained.KINDS)
+def test_each_head(case, kind):
+    assert_verifies(case(kind).build(), case(kind))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8", "fp8"])
+def test_each_precision(case, precision):
+    capability, flavour = gpus.choose(0).capability, choose_toolchain().library.flavour
+    if (precision == "fp8" and capability < 89) or (precision, capability, flavour) == ("int8", 75, "rtx"):
+        pytest.skip(f"no {precision.upper()} on this GPU")
+    artifact = case().build(precision=precision, calib=None if precision == "fp32" else case().images)
+    assert_verifies(artifact, case())
+    if precision != "fp32":
+        assert artifact.record.engine.kernels.eight_bit and artifact.record.engine.speed.milliseconds > 0
+
+
+@pytest.mark.parametrize("kind", ["detect", "yolo26"])
+def test_nms_in_the_engine_is_the_hosts(case, kind):
+    artifact, frames = case(kind).build(nms=True, batch=2), case(kind).frames
+    with open_artifact(artifact.engine) as runner:
+        runner.input[:] = frames[:2]
+        outputs = runner.run()
+        assert outputs["count"].any() and not outputs["overflow"].any()
+    with Detector(artifact.engine) as detector:
+        assert "without a CUDA graph" not in detector.backend
+        assert_finds(detector(frames), detector(frames, max_det=299), pixels=0.01)  # other options go to the host
+
+
+def test_whole_frames_on_the_gpu(case, frames, upload):
+    artifact = case().build(imgsz=96, source_size="270x480", letterbox_in_graph=True, nms=True, batch=2)
+    whole = [cv2.resize(frame, (480, 270)) for frame in frames]
+    with Detector(artifact.engine) as detector, Detector(artifact.onnx, "cpu") as reference:
+        expected = detector(whole)
+        assert_finds(expected, reference(whole), pixels=5)  # a pixel of the network's
+        assert_equal(detector([upload(it) for it in whole]), expected)
+        assert_equal(detector([whole[0], upload(whole[1])]), expected[:2])
+
+
+@pytest.mark.parametrize("layout", ["ultralytics", "deepstream"])
+def test_other_layouts(standard, case, frames, upload, layout):
+    artifact = case().build(layout=layout)
+    assert_verifies(artifact, case())
+    with Detector(artifact.engine) as detector, pytest.raises(BadInput, match="native layout"):
+        detector(upload(frames[0]))
+
+
+@needs_torch
+def test_ultralytics_loads_its_engine(standard, case, frames):
+    from ultralytics import YOLO
+
+    engine = case().build(layout="ultralytics").engine
+    model = YOLO(str(engine))
+    theirs = [SimpleNamespace(xyxy=model(it, verbose=False)[0].boxes.xyxy.cpu().numpy()) for it in frames]
+    with Detector(engine) as detector:
+        for ours, other in zip(detector(frames), theirs, strict=True):
+            np.testing.assert_allclose(np.sort(ours.xyxy, axis=0), np.sort(other.xyxy, axis=0), atol=1)
+    assert sum(len(it.xyxy) for it in theirs)
+
+
+def test_a_set_of_sizes(case, frames, tmp_path):
+    paths = [it.engine for it in tfexport.build_set(case().model, imgsz=["64x96", "96x64"], out=tmp_path)]
+    mixed = [np.rot90(frame, index % 2).copy() for index, frame in enumerate(frames)]
+    with Detector(paths) as both, Detector(paths[0]) as wide, Detector(paths[1]) as tall:
+        assert_equal(list(both.stream(mixed)), [(wide, tall)[index % 2](it) for index, it in enumerate(mixed)])
+
+
+def test_a_lone_onnx_file_builds(built, case, tmp_path):
+    artifact = tfexport.build(shutil.copy(built.onnx, tmp_path), data=case().images, out=tmp_path / "engines")
+    assert "ONNX Runtime" in artifact.record.engine.check.reference
+    assert_verifies(artifact, case())
+
+
+@pytest.mark.parametrize("option", ["hardware_compatible", "version_compatible"])
+def test_compatible_builds(standard, case, option):
+    capability = gpus.choose(0).capability
+    if option == "hardware_compatible" and (capability < tensorrt.AMPERE or capability in tensorrt.JETSONS):
+        pytest.skip("needs an Ampere or newer GPU that is no Jetson")
+    assert_verifies(case().build(**{option: True}), case())
+
+
+def test_both_tensorrts_in_one_process(standard, built, case, frames):
+    try:
+        tensorrt.load("rtx")
+    except Unavailable:
+        pytest.skip("needs TensorRT-RTX")
+    if (capability := gpus.choose(0).capability) not in tensorrt.RTX_TARGETS:
+        pytest.skip("TensorRT-RTX does not support this GPU")
+    other = case().build(builder="rtx", target=f"sm{capability}")
+    with Detector(built.engine) as one, Detector(other.engine) as two:
+        assert two.backend.startswith("TensorRT-RTX") and one.backend != two.backend
+        assert_finds(two(frames), one(frames))
+
+
+def test_graph_and_plain_enqueue_agree(built, frames, monkeypatch):
     with Detector(built.engine) as graph:
+        expected = graph(frames)
         assert "without a CUDA graph" not in graph.backend
-        monkeypatch.setattr(cuda.Stream, "capture", lambda stream, work: None)
-        with Detector(built.engine) as plain:
-            assert_same([plain(frame)], [graph(frame)])
+    monkeypatch.setattr(cuda.Stream, "capture", lambda stream, work: None)
+    with Detector(built.engine) as plain:
+        assert_equal(plain(frames), expected)
 
 
-def test_torch_frame(built, frame):
-    with Detector(built.engine) as detector:
-        assert_same([detector(torch.from_numpy(frame).cuda())], [detector(frame)])
+def test_threads_capture_while_others_wait_for_gpu_frames(built, frames, upload):
+    on_gpu = [upload(it) for it in frames]
+    with Detector(built.engine) as detector, ThreadPoolExecutor(6) as threads:
+        expected = [detector(it) for it in frames]
+        assert_equal(list(threads.map(detector, (on_gpu + frames) * 5)), expected * 10)
 
 
-def test_pycuda_frame_in_its_own_context(built, frame):
+@needs_torch
+def test_a_torch_frame_that_is_still_being_written(built, frames):
+    with Detector(built.engine) as detector, torch.cuda.stream(torch.cuda.Stream()):
+        for frame in frames:
+            source, busy = torch.from_numpy(frame).cuda(), torch.rand(4096, 4096, device="cuda")
+            target = torch.zeros_like(source)
+            for _ in range(5):
+                busy @ busy
+            found = detector(target.copy_(source))
+            np.testing.assert_array_equal(found.xyxy, detector(frame).xyxy)
+
+
+def test_pycuda_frames_in_their_own_context(built, frames):
     pycuda = pytest.importorskip("pycuda.driver")
     from pycuda import gpuarray
 
@@ -55,23 +243,26 @@ def test_pycuda_frame_in_its_own_context(built, frame):
     context = pycuda.Device(0).make_context()
     try:
         with Detector(built.engine) as detector:
-            assert_same([detector(gpuarray.to_gpu(frame))], [detector(frame)])
-        assert (gpuarray.to_gpu(frame).get() == frame).all()
+            assert_equal([detector(gpuarray.to_gpu(it)) for it in frames], detector(frames))
+        assert (gpuarray.to_gpu(frames[0]).get() == frames[0]).all()
     finally:
         context.pop()
 
 
-def test_closing_returns_the_memory(built, frame):
+@needs_torch
+def test_closing_returns_the_memory(built, frames):
     def cycle():
         with Detector(built.engine) as detector:
-            detector([frame] * 9)
+            detector(frames)
         return torch.cuda.mem_get_info()[0]
 
     free = [cycle() for _ in range(12)]
     assert free[1] - free[-1] < 8 * 2**20
 
 
-def test_onnx_uses_cuda(built, frame):
-    with Detector(built.onnx, 0) as detector:
+def test_onnx_uses_cuda(built, frames):
+    if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
+    with Detector(built.onnx, 0) as detector, Detector(built.onnx, "cpu") as reference:
         assert "CUDA on" in detector.backend
-        assert len(detector(frame)) > 0
+        assert_finds(detector(frames), reference(frames))
