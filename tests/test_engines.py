@@ -139,6 +139,14 @@ def test_timing_cache_is_reused_and_a_damaged_one_replaced():
     assert bytes(builder._attach_timings(config, chosen).serialize()) == read_cache(name) != b"damaged"
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_version_compatibility_names_the_missing_lean_runtime(artifact, monkeypatch):
+    chosen = toolchain.choose_toolchain("rtx", device="cpu")
+    monkeypatch.setattr(chosen.library, "flavour", "tensorrt")  # this wheel lacks that library too
+    with pytest.raises(Unavailable, match="pip install 'tensorrt-lean=="):
+        builder.build_engine(artifact.onnx.read_bytes(), chosen.compatible(hardware=False, version=True))
+
+
 def test_unfused_attention_is_reported(checkpoint, tmp_path):
     built = tfexport.build(checkpoint, imgsz=64, precision="fp32", out=tmp_path, builder="rtx", device="cpu")
     assert [it.fused for it in built.record.engine.attentions] == [False]

@@ -191,7 +191,13 @@ def test_compatible_builds(standard, case, option):
     capability = gpus.choose(0).capability
     if option == "hardware_compatible" and (capability < tensorrt.AMPERE or capability in tensorrt.JETSONS):
         pytest.skip("needs an Ampere or newer GPU that is no Jetson")
-    assert_verifies(case().build(**{option: True}), case())
+    try:
+        artifact = case().build(**{option: True})
+    except Unavailable as error:
+        if "lean runtime" not in error.cause:
+            raise
+        pytest.skip(error.remedy)
+    assert_verifies(artifact, case())
 
 
 def test_both_tensorrts_in_one_process(standard, built, case, frames):

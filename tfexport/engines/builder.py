@@ -1,12 +1,13 @@
 """One strongly typed build for TensorRT 10.3+, 11 and TensorRT-RTX. All precision is in the ONNX graph."""
 
 import contextlib
+import importlib
 from dataclasses import dataclass
 from typing import Any
 
 from tfexport.engines import kernels
 from tfexport.engines.toolchain import Toolchain
-from tfexport.errors import BadInput, CheckFailed
+from tfexport.errors import BadInput, CheckFailed, Unavailable
 from tfexport.files import read_cache, write_cache
 from tfexport.progress import Progress, silent
 from tfexport.runtime.tensorrt import Log
@@ -48,6 +49,11 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
             _undilate(network, trt)
             timings = _attach_timings(config, toolchain)
         serialized = builder.build_serialized_network(network, config)
+        if serialized is None and "nvinfer_lean" in log.reason:
+            raise Unavailable(
+                f"--version-compatible needs the lean runtime of {library.title}, which is a package of its own.",
+                f"Run: pip install 'tensorrt-lean=={library.version}.*' (or apt install its libnvinfer-lean).",
+            )
         if serialized is None:
             raise CheckFailed(
                 f"{library.title} could not build the engine: {log.reason}",
@@ -75,6 +81,8 @@ def _configure_standard(config: Any, toolchain: Toolchain) -> None:
         config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
     if toolchain.version_compatible:
         config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+        with contextlib.suppress(ImportError):  # the builder opens it by name, so pip's copy must be loaded already
+            importlib.import_module("tensorrt_lean_libs")
 
 
 def _undilate(network: Any, trt: Any) -> None:
