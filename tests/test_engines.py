@@ -140,11 +140,14 @@ def test_timing_cache_is_reused_and_a_damaged_one_replaced():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_version_compatibility_names_the_missing_lean_runtime(artifact, monkeypatch):
+def test_version_compatibility_looks_for_the_lean_runtime_and_names_it(artifact, monkeypatch, tmp_path):
+    (tmp_path / "tensorrt_lean_libs.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
     chosen = toolchain.choose_toolchain("rtx", device="cpu")
     monkeypatch.setattr(chosen.library, "flavour", "tensorrt")  # this wheel lacks that library too
     with pytest.raises(Unavailable, match="pip install 'tensorrt-lean=="):
         builder.build_engine(artifact.onnx.read_bytes(), chosen.compatible(hardware=False, version=True))
+    assert sys.modules.pop("tensorrt_lean_libs")
 
 
 def test_unfused_attention_is_reported(checkpoint, tmp_path):

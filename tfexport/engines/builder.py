@@ -1,7 +1,6 @@
 """One strongly typed build for TensorRT 10.3+, 11 and TensorRT-RTX. All precision is in the ONNX graph."""
 
 import contextlib
-import importlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from tfexport.engines.toolchain import Toolchain
 from tfexport.errors import BadInput, CheckFailed, Unavailable
 from tfexport.files import read_cache, write_cache
 from tfexport.progress import Progress, silent
-from tfexport.runtime.tensorrt import Log
+from tfexport.runtime.tensorrt import Log, load_lean
 
 
 @dataclass(frozen=True)
@@ -81,8 +80,7 @@ def _configure_standard(config: Any, toolchain: Toolchain) -> None:
         config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
     if toolchain.version_compatible:
         config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
-        with contextlib.suppress(ImportError):  # the builder opens it by name, so pip's copy must be loaded already
-            importlib.import_module("tensorrt_lean_libs")
+        load_lean()
 
 
 def _undilate(network: Any, trt: Any) -> None:

@@ -42,6 +42,7 @@ class Engine:
             self._runtime = self.library.start("Runtime", log)
             if record.version_compatible:  # its plan holds the runtime that it was built with
                 self._runtime.engine_host_code_allowed = True
+                tensorrt.load_lean()
             self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise Unavailable(

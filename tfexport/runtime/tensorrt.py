@@ -118,6 +118,12 @@ class Log:
         return " ".join(self._errors[:2])[:600] or "it gave no reason"
 
 
+def load_lean() -> None:
+    """For version-compatible plans, TensorRT opens its lean runtime by name. Pip's copy is found once it is loaded."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("tensorrt_lean_libs")
+
+
 @cache
 def load(flavour: Flavour) -> Library:
     try:
