@@ -47,6 +47,7 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress) -> Built:
             _configure_standard(config, toolchain)
             _undilate(network, trt)
             timings = _attach_timings(config, toolchain)
+        log.errors.clear()  # a refused timing cache is not why a build fails
         serialized = builder.build_serialized_network(network, config)
         if serialized is None and "nvinfer_lean" in log.reason:
             raise Unavailable(

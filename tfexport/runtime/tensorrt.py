@@ -97,7 +97,7 @@ class Library:
 
 class Log:
     def __init__(self) -> None:
-        self._errors: list[str] = []
+        self.errors: list[str] = []
         self.listing: str | None = None
         self.interruption: BaseException | None = None
 
@@ -109,13 +109,13 @@ class Log:
 
     def add(self, is_error: bool, message: str) -> None:
         if is_error:
-            self._errors.append(message.strip())
+            self.errors.append(message.strip())
         elif message.startswith("Layers:"):
             self.listing = message
 
     @property
     def reason(self) -> str:
-        return " ".join(self._errors[:2])[:600] or "it gave no reason"
+        return " ".join(self.errors[:2])[:600] or "it gave no reason"
 
 
 def load_lean() -> None:
