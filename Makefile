@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PEER := .venv-peer
 TRITON := .venv-triton
 
-.PHONY: run test peer triton
+.PHONY: run test gpu-check peer triton
 
 run: $(VENV)/.installed
 	$(BIN)/tfexport build --imgsz 640 --fp16
@@ -17,6 +17,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# make gpu-check ARGS="best.pt --data images". Both are optional. The report is reports/gpu-check.md.
+gpu-check: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

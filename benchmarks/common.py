@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import copy
 import functools
 import os
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 
 from tfexport.machine import describe_cpu
 from tfexport.runtime import gpus
+from tfexport.sources import ModelSource
 
 ROOT = Path(__file__).resolve().parents[1]
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
@@ -34,6 +36,21 @@ def parser(description):
 
 def scratch():
     return tempfile.TemporaryDirectory(prefix="tfexport-benchmark-")
+
+
+def as_checkpoint(name, folder):
+    """A file that both tools load. For counts and times, untrained models serve."""
+    import torch
+
+    from tfexport.models.model import load_model
+
+    source = ModelSource.parse(name)
+    path = Path(folder, f"{source.stem}.pt")
+    if source.is_checkpoint:
+        path.write_bytes(source.path.read_bytes())
+    else:
+        torch.save({"model": copy.deepcopy(load_model(source).network), "train_args": {}}, path)
+    return path
 
 
 def measure(command, folder):

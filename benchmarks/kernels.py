@@ -3,39 +3,24 @@
 Kernels and traffic come from TensorRT-RTX's listing for sm89. With a GPU, both engines are timed as well.
 """
 
-import copy
 import time
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from common import Targets, engine_milliseconds, measure, parser, scratch
+from common import Targets, as_checkpoint, engine_milliseconds, measure, parser, scratch
 
 import tfexport
 from tfexport.engines import kernels
 from tfexport.engines.builder import build_engine
 from tfexport.engines.toolchain import choose_toolchain
 from tfexport.export.arithmetic import multiply_adds
-from tfexport.models.model import load_model
 from tfexport.options import Size
 from tfexport.runtime import gpus
 from tfexport.runtime.onnx_runner import open_session
 from tfexport.sources import ModelSource
 
 OTHERS = ["yolov8n.yaml", "yolov8s.yaml", "yolo11s", "yolo11m", "yolo11n@384x640", "yolo11n@640@8"]
-
-
-def as_checkpoint(name, folder):
-    """A file that both tools load. Counts do not depend on the weights, so untrained models serve."""
-    import torch
-
-    source = ModelSource.parse(name)
-    path = Path(folder, f"{source.stem}.pt")
-    if source.is_checkpoint:
-        path.write_bytes(source.path.read_bytes())
-    else:
-        torch.save({"model": copy.deepcopy(load_model(source).network), "train_args": {}}, path)
-    return path
 
 
 def cpu_milliseconds(graphs):
@@ -72,7 +57,7 @@ def compare(targets, case, options, folder):
     targets.share("... multiply-adds", before / 1e9, after / 1e9, "G", 1.05)
     if gpus.present():
         targets.times_less("... engine alone", *engine_milliseconds(graphs), "ms", 1.3)
-    if ModelSource.parse(name).is_checkpoint:
+    if ModelSource.parse(name).is_checkpoint and not options.gpu_only:
         fp32 = checkpoint.with_suffix(".onnx"), tfexport.export_onnx(checkpoint, precision="fp32", **settings).onnx
         targets.share("... FP32 ONNX on the CPU", *cpu_milliseconds([it.read_bytes() for it in fp32]), "ms", 1)
 
@@ -81,6 +66,7 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("cases", nargs="*", metavar="MODEL[@SIZE[@BATCH]]")
     arguments.add_argument("--others", action="store_true", help=f"add {', '.join(OTHERS)}")
+    arguments.add_argument("--gpu-only", action="store_true", help="leave out the timing on the CPU")
     options, targets = arguments.parse_args(), Targets()
     for case in options.cases + OTHERS * options.others:
         with scratch() as folder:

@@ -2,14 +2,13 @@
 
 import itertools
 import json
-import shutil
 import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
-from common import Targets, measure, parser, scratch
+from common import Targets, as_checkpoint, measure, parser, scratch
 from host import Replaying, host_time_rows, medians, timed
 
 import tfexport
@@ -52,7 +51,7 @@ def start_rows(targets, checkpoint, artifact, folder):
     targets.times_less("Peak memory of that process", peer[1], ours[1], "MB", 3)
 
 
-def gpu_rows(targets, checkpoint, options, folder):
+def gpu_rows(targets, given, checkpoint, options, folder):
     names = f"GPU frame to boxes, {checkpoint.stem}", f"GPU video, time per frame, {checkpoint.stem}"
     if not gpus.present():
         targets.not_measured(names[0], ">= 2x")
@@ -71,7 +70,7 @@ def gpu_rows(targets, checkpoint, options, folder):
         while (read := capture.read())[0]:
             yield read[1]
 
-    with tfexport.Detector(tfexport.build(checkpoint, out=folder).engine) as detector:
+    with tfexport.Detector(tfexport.build(given, out=folder).engine) as detector:
         single = medians(
             lambda: timed(lambda: model.predict(frame, **settings)[0].boxes.data.cpu())[0],
             lambda: timed(lambda: detector(frame))[0],
@@ -97,7 +96,7 @@ def peer_on_gpu(checkpoint, options, folder):
     from tfexport.sources import ModelSource
 
     network, toolchain = load_model(ModelSource.parse(checkpoint)).network, choose_toolchain()
-    if toolchain.library.flavour == "rtx":
+    if toolchain.library.flavour == "rtx" or not options.peer.exists():
         model = YOLO("yolo11n.yaml")
         model.model = network
         return model, "PyTorch FP16"
@@ -112,14 +111,16 @@ def peer_on_gpu(checkpoint, options, folder):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("checkpoints", type=Path, nargs="+", help="the first, a stock model, gives the CPU rows")
+    arguments.add_argument("--gpu-only", action="store_true", help="no CPU rows; built-in names serve then")
     options, targets = arguments.parse_args(), Targets()
     with scratch() as folder:
-        checkpoints = [shutil.copyfile(it, Path(folder, it.name)) for it in options.checkpoints]
-        for checkpoint in checkpoints:
-            gpu_rows(targets, checkpoint, options, folder)
-        artifact = tfexport.export_onnx(checkpoints[0], out=folder)
-        start_rows(targets, checkpoints[0], artifact, folder)
-        host_rows(targets, checkpoints[0], artifact)  # last: Ultralytics' device="cpu" hides the GPUs
+        checkpoints = [as_checkpoint(str(it), folder) for it in options.checkpoints]
+        for given, checkpoint in zip(options.checkpoints, checkpoints, strict=True):
+            gpu_rows(targets, str(given), checkpoint, options, folder)
+        if not options.gpu_only:
+            artifact = tfexport.export_onnx(checkpoints[0], out=folder)
+            start_rows(targets, checkpoints[0], artifact, folder)
+            host_rows(targets, checkpoints[0], artifact)  # last: Ultralytics' device="cpu" hides the GPUs
     targets.finish()
 
 

@@ -21,6 +21,7 @@ from tfexport.runtime.decoding import decode
 from tfexport.runtime.detections import Detections
 from tfexport.runtime.lanes import Lane
 from tfexport.runtime.layouts import Prediction, prediction
+from tfexport.runtime.letterbox import place
 from tfexport.runtime.nms import Selection
 from tfexport.runtime.runner import Runner
 
@@ -80,7 +81,11 @@ class _Tally:
     def __init__(self, contract: Contract, dataset: Dataset) -> None:
         self.images = 0
         self.varied = False  # whether any two images differ
-        self._contract = contract
+        self._contract = self._without_masks = contract
+        if contract.head.mask_stride:
+            self._without_masks = contract.model_copy(
+                update={"head": contract.head.model_copy(update={"task": "detect"})}
+            )
         self.tensors, self.boxes, self.extras = TensorErrors(contract), BoxErrors(), ExtraErrors(contract)
         self.agreement = ApMeter(SELECTION.max_det)
         self.mask_agreement = MaskApMeter(SELECTION.max_det) if contract.head.mask_stride else None
@@ -95,16 +100,19 @@ class _Tally:
         for twin in twins.values():
             self.extras.add(expected, twin)
         slot, worst = list(twins.items())[int(np.argmax(errors))]
-        pair = [
-            decode(self._contract, Prediction(finite(it.candidates), it.prototypes), entry.placement, SELECTION)
-            for it in (expected, worst)
-        ]
+        contract, both = self._contract, [Prediction(finite(it.candidates), it.prototypes) for it in (expected, worst)]
+        pair = [decode(self._without_masks, it, entry.placement, SELECTION) for it in both]
         badness = self.boxes.add(*pair) + max(errors)
-        example = Example(badness, entry.sample, pair[0], pair[1], slot, worst.candidates.copy())
-        self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
+        if len(self.worst) < _WORST_KEPT or badness > self.worst[-1].badness:
+            ours, theirs = (decode(contract, it, entry.placement, Selection(CONFIDENT)) for it in both)
+            example = Example(badness, entry.sample, ours, theirs, slot, worst.candidates.copy())
+            self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
         self.agreement.add(as_truth(visible(pair[0]).above(CONFIDENT)), visible(pair[1]))
         if self.mask_agreement:
-            self.mask_agreement.add_masks(pair[0].above(CONFIDENT), pair[1])
+            # In the network's pixels: hundreds of faint masks on a 4K frame would take seconds.
+            same = place(contract.height, contract.width, contract.height, contract.width)
+            truth = decode(contract, both[0], same, Selection(CONFIDENT))
+            self.mask_agreement.add_masks(truth, decode(contract, both[1], same, SELECTION))
         if self._classes is not None:
             for meter, detections in zip(self.label_meters, pair, strict=True):
                 meter.add_labelled(entry.sample, self._classes, detections)

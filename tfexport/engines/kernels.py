@@ -93,7 +93,7 @@ def from_inspector(document: str) -> list[Kernel]:
             tensors(layer.get("Outputs", [])),
             tuple(_ONNX_NODE.findall(layer.get("Metadata", ""))),
         )
-        for layer in json.loads(document)["Layers"]
+        for layer in json.loads(document, strict=False)["Layers"]  # Metadata is joined by control characters
         if layer.get("LayerType") not in _NOT_KERNELS
     ]
 

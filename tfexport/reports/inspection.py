@@ -47,7 +47,9 @@ def _tables(subject: Subject) -> Iterator[Table]:
         notes.append(f"{subject.anchors} anchors, {head.anchors_per_cell} for each cell.")
     if head.nms_free:
         notes.append("The one-to-one branch, which needs no NMS.")
-    yield Table(f"Head: {head.kind} ({head.task})", ["Stride", "Features", "Anchors"] if levels else [""], levels, notes)
+    yield Table(
+        f"Head: {head.kind} ({head.task})", ["Stride", "Features", "Anchors"] if levels else [""], levels, notes
+    )
 
     if attentions := engine.attentions if engine else subject.facts.attentions:
         fused = {True: "yes", False: "no", None: "unknown"}
