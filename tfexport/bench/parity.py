@@ -54,18 +54,19 @@ def compare(
 ) -> Comparison:
     """PyTorch as the `reference` runs one image at a time, so a graph that mixes up the images of a batch is caught."""
     contract = candidate.contract
-    tally = _Tally(contract, dataset)
+    tally, first = _Tally(contract, dataset), None
     for batch in batches(dataset.samples, contract):
         progress(f"Checking {candidate.backend}", tally.images, len(dataset.samples))
         candidate.input[:] = batch.pixels
         outputs = candidate.run()
         for slot, entry in enumerate(batch.entries):
-            tally.varied = tally.varied or (
-                tally.images > 0 and not np.array_equal(reference.input[0], batch.pixels[slot])
-            )
-            reference.input[0] = batch.pixels[slot]
+            first = batch.pixels[0] if first is None else first
+            tally.varied = tally.varied or not np.array_equal(first, batch.pixels[slot])
+            if (own := slot % len(reference.input)) == 0:
+                reference.input[:] = batch.pixels[slot : slot + len(reference.input)]
+                expected = reference.run()
             twins = {it: prediction(contract, outputs, it) for it in range(slot, contract.batch, len(batch.entries))}
-            tally.add(entry, prediction(reference.contract, reference.run(), 0), twins)
+            tally.add(entry, prediction(reference.contract, expected, own), twins)
     accuracy = [meter.result() for meter in tally.label_meters]
     check = Check(
         executed=candidate.backend,
