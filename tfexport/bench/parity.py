@@ -21,6 +21,7 @@ from tfexport.runtime.decoding import decode
 from tfexport.runtime.detections import Detections
 from tfexport.runtime.lanes import Lane
 from tfexport.runtime.layouts import Prediction, prediction
+from tfexport.runtime.letterbox import place
 from tfexport.runtime.nms import Selection
 from tfexport.runtime.runner import Runner
 
@@ -53,18 +54,19 @@ def compare(
 ) -> Comparison:
     """PyTorch as the `reference` runs one image at a time, so a graph that mixes up the images of a batch is caught."""
     contract = candidate.contract
-    tally = _Tally(contract, dataset)
+    tally, first = _Tally(contract, dataset), None
     for batch in batches(dataset.samples, contract):
         progress(f"Checking {candidate.backend}", tally.images, len(dataset.samples))
         candidate.input[:] = batch.pixels
         outputs = candidate.run()
         for slot, entry in enumerate(batch.entries):
-            tally.varied = tally.varied or (
-                tally.images > 0 and not np.array_equal(reference.input[0], batch.pixels[slot])
-            )
-            reference.input[0] = batch.pixels[slot]
+            first = batch.pixels[0] if first is None else first
+            tally.varied = tally.varied or not np.array_equal(first, batch.pixels[slot])
+            if (own := slot % len(reference.input)) == 0:
+                reference.input[:] = batch.pixels[slot : slot + len(reference.input)]
+                expected = reference.run()
             twins = {it: prediction(contract, outputs, it) for it in range(slot, contract.batch, len(batch.entries))}
-            tally.add(entry, prediction(reference.contract, reference.run(), 0), twins)
+            tally.add(entry, prediction(reference.contract, expected, own), twins)
     accuracy = [meter.result() for meter in tally.label_meters]
     check = Check(
         executed=candidate.backend,
@@ -80,7 +82,11 @@ class _Tally:
     def __init__(self, contract: Contract, dataset: Dataset) -> None:
         self.images = 0
         self.varied = False  # whether any two images differ
-        self._contract = contract
+        self._contract = self._without_masks = contract
+        if contract.head.mask_stride:
+            self._without_masks = contract.model_copy(
+                update={"head": contract.head.model_copy(update={"task": "detect"})}
+            )
         self.tensors, self.boxes, self.extras = TensorErrors(contract), BoxErrors(), ExtraErrors(contract)
         self.agreement = ApMeter(SELECTION.max_det)
         self.mask_agreement = MaskApMeter(SELECTION.max_det) if contract.head.mask_stride else None
@@ -95,16 +101,19 @@ class _Tally:
         for twin in twins.values():
             self.extras.add(expected, twin)
         slot, worst = list(twins.items())[int(np.argmax(errors))]
-        pair = [
-            decode(self._contract, Prediction(finite(it.candidates), it.prototypes), entry.placement, SELECTION)
-            for it in (expected, worst)
-        ]
+        contract, both = self._contract, [Prediction(finite(it.candidates), it.prototypes) for it in (expected, worst)]
+        pair = [decode(self._without_masks, it, entry.placement, SELECTION) for it in both]
         badness = self.boxes.add(*pair) + max(errors)
-        example = Example(badness, entry.sample, pair[0], pair[1], slot, worst.candidates.copy())
-        self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
+        if len(self.worst) < _WORST_KEPT or badness > self.worst[-1].badness:
+            ours, theirs = (decode(contract, it, entry.placement, Selection(CONFIDENT)) for it in both)
+            example = Example(badness, entry.sample, ours, theirs, slot, worst.candidates.copy())
+            self.worst = heapq.nlargest(_WORST_KEPT, [*self.worst, example], key=lambda it: it.badness)
         self.agreement.add(as_truth(visible(pair[0]).above(CONFIDENT)), visible(pair[1]))
         if self.mask_agreement:
-            self.mask_agreement.add_masks(pair[0].above(CONFIDENT), pair[1])
+            # In the network's pixels: hundreds of faint masks on a 4K frame would take seconds.
+            same = place(contract.height, contract.width, contract.height, contract.width)
+            truth = decode(contract, both[0], same, Selection(CONFIDENT))
+            self.mask_agreement.add_masks(truth, decode(contract, both[1], same, SELECTION))
         if self._classes is not None:
             for meter, detections in zip(self.label_meters, pair, strict=True):
                 meter.add_labelled(entry.sample, self._classes, detections)
