@@ -22,7 +22,7 @@ _KERNEL = 3e6  # a launch
 _LAYER_ELEMENT = 7  # written and read in FP32, less what eight bits save
 _SOURCE_ELEMENT = 3
 _PIXEL = 300  # the first layers hold faint detail in a wide range, and are by far the most sensitive
-_LAST = 20e6  # so is a head's last layer, whose noise nothing averages away
+_LAST = 10e6  # so is a head's last layer, whose noise nothing averages away
 _ELEMENTWISE = ("Add", "Mul", "Relu", "Sigmoid", "Split")
 
 
