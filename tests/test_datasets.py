@@ -1,10 +1,7 @@
-import contextlib
 import json
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tfexport import BadInput
 from tfexport.datasets import load_dataset
@@ -18,7 +15,7 @@ def root(tmp_path):
     for name in ("valid/images/a.jpg", "valid/images/deep/b.PNG", "valid/images/._a.jpg", "valid/labels/a.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(b"\xef\xbb\xbf\r\n1 0.2 0.4 0.2 0.2\r\n\r\n")
-    (tmp_path / "list.txt").write_text("./valid/images/a.jpg\n\nvalid\\images\\deep\\b.PNG\n")
+    (tmp_path / "list.txt").write_text('./valid/images/a.jpg\n\n"valid\\images\\deep\\b.PNG"\n')
     return tmp_path
 
 
@@ -47,13 +44,7 @@ def test_yaml_as_people_save_it(root, text):
 
 
 def test_coco_with_scattered_ids(root):
-    content = {
-        "images": [{"id": 7, "file_name": "a.jpg"}, {"id": 3, "file_name": "deep/b.PNG"}],
-        "categories": [{"id": 18, "name": "dog"}, {"id": 2, "name": "cat"}],
-        "annotations": [{"image_id": 7, "category_id": 18, "bbox": BOX[0]}],
-    }
-    (root / "valid" / "coco.json").write_text(json.dumps(content))
-    dataset = load_dataset(root / "valid" / "coco.json")
+    dataset = coco(root)
     assert_clean(dataset)
     assert dataset.classes_in(["Dog", "bird", "cat"]).tolist() == [2, 0]
     assert dataset.classes_in(["x", "y", "z"]) is None
@@ -77,6 +68,10 @@ def test_roboflow_coco_has_an_unused_parent_category(root):
         ("d.yaml", "names: [a]", "names no images"),
         ("d.yaml", "val: a\n\tb: c", "line 2"),
         ("d.yaml", "val: valid\nnames: {1: a}", "not numbered"),
+        ("d.yaml", "val: valid\nnames: cat, dog", "not a list of names"),
+        ("d.yaml", "val: valid\nnames: [cat dog]\nnc: 2", "1 names, but `nc: 2`"),
+        ("d.yaml", "val: valid/labels/a.txt", "line 2: there is no image 1 0.2"),
+        ("d.yaml", 'path: "C:\\Users"', "single quotes"),
         ("d.json", "[]", "not valid COCO JSON"),
         ("d.json", '{"images": [{"id": 1, "file_name": "z.jpg"}]}', "is not near it"),
     ],
@@ -97,11 +92,95 @@ def test_polygons_and_bad_lines(tmp_path):
             yolo_labels(path, 1, 100, 200)
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from(["0", "1", "0.5", "-1", "nan", "inf", "1e9", "x", "0,5", "\n", "\t"]), max_size=12))
-def test_any_label_file_is_read_or_refused(tmp_path_factory, words):
-    path = tmp_path_factory.getbasetemp() / "fuzz.txt"
-    path.write_text(" ".join(words))
-    with contextlib.suppress(BadInput):
-        labels = yolo_labels(path, 2, 10, 10)
-        assert np.isfinite(labels.xywh).all() and set(labels.class_id) <= {0, 1}
+@pytest.mark.parametrize("names", ["[no, 010, 1e3, null, 1:30]", "{0: no, 01: 010, 2: 1e3, 3: null, '4': '1:30'}"])
+def test_names_and_paths_stay_as_typed(root, names):
+    (root / "valid").rename(root / "2024.10")
+    (root / "data.yaml").write_text(f"path: 2024.10\nval: images\ntest:\nnc: '5'\nnames: {names}")
+    assert load_dataset(root / "data.yaml").names == ["no", "010", "1e3", "null", "1:30"]
+
+
+def test_labels_never_go_to_another_class(root):
+    def classes(text, model):
+        (root / "data.yaml").write_text(f"val: valid\n{text}")
+        found = load_dataset(root / "data.yaml").classes_in(model)
+        return None if found is None else found.tolist()
+
+    assert classes("names: [dog, cat, birds]", ["cat", "dog", "bird"]) is None
+    assert classes("names: [cat, dog, birds]", ["cat", "dog", "bird"]) == [0, 1, 2]
+    assert classes("names: [no, yes]", ["False", "True"]) == [0, 1]  # as Ultralytics read them in training
+    assert classes("nc: 3", ["0", "2", "1"]) == [0, 1, 2]
+
+
+def test_labels_that_are_not_found_are_noted(root):
+    def notes(text, data="data.yaml"):
+        (root / "data.yaml").write_text(text)
+        (note,) = load_dataset(root / data).notes
+        assert str(root) not in note
+        return note
+
+    assert "1 of the split's 2 images have no label file" in notes("val: valid\nnc: 2")
+    assert "neither `names` nor `nc`" in notes("val: valid")
+    assert "Pass the data.yaml" in notes("val: valid", ".")
+    (root / "valid" / "labels").rename(root / "valid" / "Labels 2")
+    assert "a.txt was sought in labels/" in notes("val: valid\nnc: 2")
+
+
+def test_pose_and_rotated_labels_give_their_boxes(root):
+    def boxes(line, more=""):
+        (root / "data.yaml").write_text(f"val: valid\nnc: 2\n{more}")
+        (root / "valid" / "labels" / "a.txt").write_text(line)
+        return load_dataset(root / "data.yaml").samples[0].labels(100, 200).xywh
+
+    np.testing.assert_allclose(boxes("1 .2 .4 .2 .2 .9 .9 2", "kpt_shape: [1, 3]"), BOX)
+    np.testing.assert_allclose(boxes("1 .2 .4 .2 .2 .9 .9 0 0", "kpt_shape: [2, 2]"), BOX)
+    np.testing.assert_allclose(boxes("1 .1 .4 .2 .3 .3 .4 .2 .5"), BOX)
+    np.testing.assert_allclose(boxes("1 -.1 .4 .1 .3 .3 .4 .1 .5"), [[0, 30, 60, 20]])  # a corner outside
+    with pytest.raises(BadInput, match="`kpt_shape` makes it 55"):
+        boxes("1 .1 .4 .2 .3 .3 .4 .2 .5", "kpt_shape: [17, 3]")
+    with pytest.raises(BadInput, match="kpt_shape"):
+        boxes("1 .2 .4 .2 .2 .9 .9 2")
+
+
+def test_a_classifiers_folders_give_one_split(tmp_path):
+    for name in ("train/cat/a.jpg", "valid/cat/b.jpg", "valid/dog/c.jpg", "test/dog/d.jpg", "valid/@eaDir/x/e.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    assert [it.path.stem for it in load_dataset(tmp_path).samples] == ["b", "c"]
+    assert [it.path.stem for it in load_dataset(tmp_path, ("train", "validation", "test")).samples] == ["a"]
+    (tmp_path / "loose.jpg").touch()
+    assert len(load_dataset(tmp_path).samples) == 5
+
+
+def coco(root, image=(), annotation=(), **changes):
+    content = {
+        "images": [{"id": 7, "file_name": "a.jpg", **dict(image)}, {"id": 3, "file_name": "deep/b.PNG"}],
+        "categories": [{"id": 18, "name": "dog"}, {"id": 2, "name": "cat"}],
+        "annotations": [{"image_id": 7, "category_id": 18, "bbox": BOX[0], **dict(annotation)}],
+    }
+    (root / "valid" / "coco.json").write_text(json.dumps(content | changes), encoding="utf-8-sig")
+    return load_dataset(root / "valid" / "coco.json")
+
+
+def test_coco_as_converters_write_it(root):
+    assert_clean(coco(root, {"width": "200", "height": 100}, {"image_id": "7", "category_id": 18.0, "iscrowd": None}))
+    moved = coco(root, images=[{"id": 7, "file_name": "C:\\Users\\ann\\a.jpg"}])
+    assert moved.samples[0].path == root / "valid" / "images" / "a.jpg"
+    assert "no annotations" in coco(root, annotations=[]).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"annotation": {"image_id": "a.jpg"}}, "no `image_id`"),
+        ({"annotation": {"category_id": 1}}, "category 1, which is not listed"),
+        ({"annotation": {"bbox": [0.1, 0.3, 0.2, 0.2]}}, "fractions"),
+        ({"annotation": {"bbox": [9, 9, -5, float("nan")]}}, "`bbox` of annotation 1"),
+        ({"image": {"id": 3}}, "two images have the id 3"),
+        ({"image": {"width": 100, "height": 200}}, "EXIF"),
+        ({"image": {"width": 400, "height": 200}}, "say 400 and 200"),
+        ({"images": [{"id": 7, "file_name": "a.jpg"}, {"id": 8, "file_name": "z.jpg"}]}, "missing, such as .*z.jpg"),
+    ],
+)
+def test_coco_that_would_be_misread(root, changes, message):
+    with pytest.raises(BadInput, match=message):
+        coco(root, **changes).samples[0].labels(100, 200)

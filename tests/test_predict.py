@@ -1,4 +1,5 @@
 import json
+import os
 
 import cv2
 import numpy as np
@@ -58,6 +59,11 @@ def test_video(cli, batched, photo, tmp_path):
     assert [json.loads(line)["frame"] for line in lines] == list(range(10))
 
 
+def test_a_video_whose_name_is_not_utf8(cli, artifact, photo, tmp_path):
+    path = film(tmp_path / "clip.avi", photo, 3).rename(tmp_path / os.fsdecode(b"caf\xe9.avi"))
+    assert cli("predict", artifact.onnx, path).stdout.startswith("3 frames")
+
+
 def test_truncated_video_is_named(cli, artifact, photo, tmp_path):
     path = film(tmp_path / "cut.avi", photo, 40)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
@@ -67,7 +73,7 @@ def test_truncated_video_is_named(cli, artifact, photo, tmp_path):
 
 def test_camera(cli, artifact, photo, tmp_path, monkeypatch):
     path, capture = film(tmp_path / "feed.avi", photo, 9), cv2.VideoCapture
-    monkeypatch.setattr(inputs.cv2, "VideoCapture", lambda index: capture(str(path)) if index == 0 else capture())
+    monkeypatch.setattr(inputs.cv2, "VideoCapture", lambda it: capture() if it == 1 else capture(it or str(path)))
     assert cli("predict", artifact.onnx, 0, "--max-frames", 5).stdout.startswith("5 frames")
     assert (tmp_path / "artifacts" / "predictions" / "camera0.mp4").exists()
     assert "camera 1 gives no frames" in cli("predict", artifact.onnx, 1).stderr

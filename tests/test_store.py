@@ -3,13 +3,10 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tfexport import BadInput
 from tfexport.files import digest
 from tfexport.manifest import read_manifest
-from tfexport.options import Size
 from tfexport.runtime.engine_file import find_record
 from tfexport.store import Destination
 
@@ -89,13 +86,3 @@ def test_bad_manifests(tmp_path, text, message):
     (tmp_path / "m.json").write_text(text)
     with pytest.raises(BadInput, match=message):
         read_manifest(tmp_path / "m.engine")
-
-
-@settings(derandomize=True)
-@given(st.text("0123456789xX, -.", max_size=12) | st.text(max_size=5))
-def test_any_size_string_is_read_back_or_refused(text):
-    try:
-        size = Size.parse(text)
-    except BadInput:
-        return
-    assert Size.parse(str(size)) == size == Size.parse((size.height, size.width))

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from tfexport.errors import BadInput
 from tfexport.options import Layout, Precision, Size, Suppression
@@ -49,6 +49,19 @@ class Head(Stored):
     nms_free: bool = False
     keypoints: tuple[PositiveInt, PositiveInt] | None = None  # how many, and the numbers for each
     mask_stride: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_task(self) -> "Head":
+        """Decoding follows the task, and relies on these."""
+        count, numbers = self.keypoints or (0, 0)
+        fits = {
+            "segment": self.mask_stride and self.extra,
+            "pose": numbers in (2, 3) and self.extra == count * numbers,
+            "obb": self.extra == 1,
+        }
+        if not fits.get(self.task, True) or bool(self.strides) == (self.task == "classify"):
+            raise ValueError(f"its levels or extra channels do not fit the task {self.task}")
+        return self
 
 
 class Contract(Stored):
@@ -146,5 +159,7 @@ def parse_stored(kind: type[S], text: str | bytes, where: str, remedy: str) -> S
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "top level"
         raise BadInput(f"{where} is damaged or not tfexport's ({field}: {first['msg']}).", remedy) from error
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+    except BadInput:
+        raise
+    except (ValueError, RecursionError) as error:
         raise BadInput(f"{where} is not valid JSON ({error}).", remedy) from error

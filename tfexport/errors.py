@@ -36,6 +36,12 @@ class Unavailable(TfexportError):
     exit_code = 3
 
 
+class Interrupted(TfexportError):
+    """Ctrl-C, as the command reports it. In Python it stays a KeyboardInterrupt."""
+
+    exit_code = 130
+
+
 def summary(error: BaseException) -> str:
     """The first line of another library's error, for quoting in ours."""
     lines = str(error).strip().splitlines()

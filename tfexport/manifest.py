@@ -10,6 +10,7 @@ from tfexport.quantization import Quantization, Speed
 
 FACTS_KEY = "tfexport.facts"
 PROOF_KEY = "tfexport.proof"
+_MAX_MEGABYTES = 64
 
 
 class Source(Stored):
@@ -157,4 +158,4 @@ def read_manifest(artifact: Path) -> Manifest:
     remedy = "Copy the .json file that was built with it into the same folder, or build it again."
     if not path.exists():
         raise BadInput(f"{artifact} has no manifest: {path.name} is missing.", remedy)
-    return parse_stored(Manifest, read_bytes(path), str(path), remedy)
+    return parse_stored(Manifest, read_bytes(path, _MAX_MEGABYTES), str(path), remedy)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tfexport.errors import BadInput, Unavailable
-from tfexport.files import StrPath, digest
+from tfexport.files import StrPath, digest, reading, require_file, user_path
 
 BUILT_IN = re.compile(r"yolo11(?P<scale>[nsmlx])(?P<neck>-tf-p5|-tf)?")
 _YAML = (".yaml", ".yml")
@@ -23,15 +23,17 @@ class ModelSource:
     def parse(cls, model: StrPath) -> "ModelSource":
         if BUILT_IN.fullmatch(str(model)):
             return cls(str(model), None)
-        path = Path(model).expanduser()
+        path = user_path(model)
         suffix = path.suffix.lower()
         if suffix in (".onnx", ".engine"):
             raise BadInput(f"{path} is already an exported model.", _KINDS)
-        if path.is_dir():
-            raise BadInput(f"{path} is a folder.", "Pass the checkpoint in it, such as weights/best.pt.")
-        found = path if path.is_file() else _scaled_yaml(path) if suffix in _YAML else None
+        with reading(path):
+            if path.is_dir():
+                raise BadInput(f"{path} is a folder.", "Pass the checkpoint in it, such as weights/best.pt.")
+            found = path if path.exists() else _scaled_yaml(path) if suffix in _YAML else None
         if found is None:
             raise BadInput(f"{path} does not exist, and nothing is ever downloaded.", _KINDS)
+        require_file(found)
         return cls(os.fsencode(path.name).decode(errors="replace"), found)
 
     @property

@@ -7,12 +7,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from tfexport.errors import BadInput
-from tfexport.files import digest, read_bytes, write_synced, writing
+from tfexport.files import digest, read_bytes, require_file, write_synced, writing
 from tfexport.manifest import Manifest, Record, read_manifest
 
 _LOCK = ".tfexport.lock"
 _DRAFT = ".tfexport-draft"
 _TAKEN = "Choose another --out folder, or pass --force to replace it."
+_PROBE_BYTES = 2**14  # less than any artifact; a full disk still takes an empty file
 _LONGEST_NAME = 255  # bytes, on the common file systems
 
 
@@ -41,8 +42,11 @@ class Destination:
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / _LOCK):
-                (folder / _DRAFT).touch()
                 self._remove_drafts()
+                try:
+                    write_synced(folder / _DRAFT, bytes(_PROBE_BYTES))
+                finally:
+                    self._remove_drafts()
                 self._claim()
 
     def commit(self, record: Record, onnx: bytes, plan: bytes | None, calibration: bytes | None = None) -> Artifact:
@@ -86,6 +90,8 @@ class Destination:
     def _claim(self) -> list[Record]:
         """The records already under this name, if it is ours to replace."""
         present = [path for path in (self._onnx, self._engine, self._manifest) if path.exists()]
+        for path in present:
+            require_file(path)
         if not present or (present == [self._onnx] and self._given == digest(read_bytes(self._onnx))):
             return []
         try:

@@ -8,10 +8,11 @@ import typer
 
 from tfexport import __version__
 from tfexport.cli import bench, build, inspect, package, predict, train, verify
+from tfexport.options import MAX_FRAME_SIDE
 
 app = typer.Typer(
     help="YOLO detectors to checked ONNX files and TensorRT engines. "
-    "Exit codes: 0 done, 1 a check failed, 2 bad input, 3 a GPU or package is missing.",
+    "Exit codes: 0 done, 1 a check failed, 2 bad input, 3 a GPU, a package or memory is missing.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -47,6 +48,8 @@ def main() -> None:
     # Each failure of theirs is reported once, in our words.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MAX_FRAME_SIDE**2))
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime otherwise reports to Microsoft
     try:
         app(prog_name="tfexport")
     finally:

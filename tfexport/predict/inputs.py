@@ -2,19 +2,23 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+from typing import Any
 
 import cv2
 import numpy as np
 
 from tfexport.errors import BadInput
+from tfexport.files import require_file, user_path
 from tfexport.images import IMAGE_SUFFIXES, Image, find_files, read_image
 from tfexport.prefetch import ahead
 
 VIDEO_SUFFIXES = frozenset([".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"])
 _COUNTED = (".avi", ".m4v", ".mov", ".mp4")  # these store their frame count; others estimate it
+_MAX_FRAME_PIXELS = 2**26  # twice 8K; a dozen frames are in flight
 _DECODERS = min(os.cpu_count() or 1, 6)
 _KINDS = "A source is an image, a video, a folder of them, or a camera's index such as 0."
 
@@ -41,13 +45,14 @@ class Frame:
 def find_inputs(sources: Sequence[str], out: Path) -> list[Input]:
     found: dict[Path | int, PurePath] = {}
     for source in sources:
-        path = Path(source).expanduser()
+        path = user_path(source)
         if path.is_dir():
             files = find_files(path, IMAGE_SUFFIXES | VIDEO_SUFFIXES, skip=out)
             if not files:
                 raise BadInput(f"{path} has no images or videos.", _KINDS)
             found.update({file: file.relative_to(path).with_suffix("") for file in files})
-        elif path.is_file():
+        elif path.exists():
+            require_file(path)
             found[path] = PurePath(path.stem)
         elif source.isdecimal() and len(source) < 4:
             found[int(source)] = PurePath(f"camera{source}")
@@ -81,11 +86,24 @@ def read_frames(inputs: Sequence[Input], grey: bool, unreadable: Callable[[BadIn
             unreadable(error)
 
 
+def video_name(path: Path) -> Any:
+    """Absolute, so that FFmpeg cannot mistake it for a protocol. OpenCV crashes on a name that was not UTF-8."""
+    name = str(path.absolute())
+    return os.fsencode(name) if re.search("[\udc80-\udcff]", name) else name
+
+
 def _video(item: Input) -> Iterator[Frame]:
     origin = item.origin
-    # An absolute path, which FFmpeg cannot mistake for a protocol.
-    capture = cv2.VideoCapture(origin) if isinstance(origin, int) else cv2.VideoCapture(str(origin.absolute()))
+    if isinstance(origin, Path):
+        require_file(origin)
+    capture = cv2.VideoCapture(origin if isinstance(origin, int) else video_name(origin))
     try:
+        height, width = (int(capture.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
+        if height * width > _MAX_FRAME_PIXELS:
+            raise BadInput(
+                f"the frames of {origin} are {height}x{width}, past the limit of {_MAX_FRAME_PIXELS:,} pixels.",
+                "Scale the video down.",
+            )
         rate, count = capture.get(cv2.CAP_PROP_FPS), max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
         for index in itertools.count():
             ok, pixels = capture.read()

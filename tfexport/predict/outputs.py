@@ -10,22 +10,24 @@ import numpy as np
 
 from tfexport.errors import BadInput
 from tfexport.files import writing
-from tfexport.predict.inputs import Frame, Input
+from tfexport.predict.inputs import Frame, Input, video_name
 from tfexport.runtime import masks, oriented
 from tfexport.runtime.detections import Detections
 from tfexport.runtime.drawing import draw
 
 LINES = "detections.jsonl"
+_LONGEST_JPEG_SIDE = 65500
 
 
 class Outputs:
     def __init__(self, folder: Path, inputs: Sequence[Input], pictures: bool, labels: bool) -> None:
         self._folder, self._pictures, self._labels = folder, pictures, labels
         self._video: cv2.VideoWriter | None = None
-        self._refuse_to_overwrite(inputs)
+        self._video_path: Path | None = None
         with writing(folder):
+            self._refuse_to_overwrite(inputs)
             folder.mkdir(parents=True, exist_ok=True)
-            self._lines = (folder / LINES).open("w", encoding="utf-8", buffering=1)
+            self._lines = (folder / LINES).open("wb", buffering=0)
 
     def _refuse_to_overwrite(self, inputs: Sequence[Input]) -> None:
         """Earlier predictions may be replaced; a source, or a file of the user's, may not."""
@@ -38,25 +40,37 @@ class Outputs:
 
     def write(self, frame: Frame, found: Detections, names: Sequence[str]) -> None:
         with writing(self._folder):
-            self._lines.write(json.dumps(_describe(frame, found, names)) + "\n")
+            self._write_line(json.dumps(_describe(frame, found, names)).encode() + b"\n")
             if self._labels:
-                _in_new_folder(self._label_path(frame.input, frame.index)).write_text(_yolo_text(found))
+                _write_whole(self._label_path(frame.input, frame.index), _yolo_text(found).encode())
             if self._pictures:
                 self._write_picture(frame, found, names)
+
+    def _write_line(self, line: bytes) -> None:
+        end = self._lines.tell()
+        try:
+            while line:
+                line = line[self._lines.write(line) :]
+        except OSError:
+            self._lines.truncate(end)  # a full disk leaves whole lines
+            raise
 
     def _write_picture(self, frame: Frame, found: Detections, names: Sequence[str]) -> None:
         picture: Any = frame.pixels if frame.pixels.ndim == 3 else cv2.cvtColor(frame.pixels, cv2.COLOR_GRAY2BGR)
         draw(picture, found, names)
         path = self._picture_path(frame.input)
         if not frame.input.moving:
-            _in_new_folder(path).write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
+            if max(picture.shape) > _LONGEST_JPEG_SIDE and path.suffix == ".jpg":
+                raise BadInput(f"{frame.input.origin} is too long for a JPEG picture.", "Pass --no-draw.")
+            _write_whole(path, cv2.imencode(path.suffix, picture)[1].tobytes())
             return
         if self._video is None or frame.index == 0:
             self._close_video()
             codec, size = cv2.VideoWriter.fourcc(*"mp4v"), picture.shape[1::-1]
-            self._video = cv2.VideoWriter(str(_in_new_folder(path).absolute()), codec, frame.rate, size)
+            self._video = cv2.VideoWriter(video_name(_in_new_folder(path)), codec, frame.rate, size)
             if not self._video.isOpened():
                 raise BadInput(f"cannot write the video {path}.", "Choose another --out folder, or pass --no-draw.")
+            self._video_path = path
         self._video.write(picture)
 
     def _picture_path(self, item: Input) -> Path:
@@ -67,13 +81,17 @@ class Outputs:
         return self._folder / "labels" / (f"{item.stem}/{index:06d}.txt" if item.moving else f"{item.stem}.txt")
 
     def _close_video(self) -> None:
-        if self._video is not None:
-            self._video.release()
+        """OpenCV's writer reports no full disk, but the file then lacks its index."""
+        video, path, self._video, self._video_path = self._video, self._video_path, None, None
+        if video is not None:
+            video.release()
+        if path and not cv2.VideoCapture(video_name(path)).grab():
+            path.unlink(missing_ok=True)
+            raise BadInput(f"cannot finish the video {path}.", "Choose a folder with free space, or pass --no-draw.")
 
     def close(self) -> None:
-        self._close_video()
-        with writing(self._folder):
-            self._lines.close()
+        with writing(self._folder), self._lines:
+            self._close_video()
 
 
 def _describe(frame: Frame, found: Detections, names: Sequence[str]) -> dict[str, Any]:
@@ -104,6 +122,14 @@ def _yolo_text(found: Detections) -> str:
         f"{class_id} {' '.join(f'{number:.6f}' for number in row.ravel())}\n"
         for class_id, row in zip(found.class_id, rows, strict=True)
     )
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    try:
+        _in_new_folder(path).write_bytes(data)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
 
 
 def _in_new_folder(path: Path) -> Path:

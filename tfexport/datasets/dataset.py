@@ -1,0 +1,47 @@
+"""What every kind of dataset is read into."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfexport.files import user_path
+from tfexport.labels import Labels
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    labels: Callable[[int, int], Labels] | None = None  # given the image's height and width
+
+
+@dataclass(frozen=True)
+class Dataset:
+    samples: Sequence[Sample]
+    names: Sequence[str] = ()  # of the labels' classes
+    stock: bool = False
+    named: bool = True  # or the names are only the indices
+    notes: Sequence[str] = ()  # on labels that were not found or not used; they are stored, so they hold no path
+
+    @property
+    def labelled(self) -> bool:
+        return self.samples[0].labels is not None
+
+    def classes_in(self, model_names: Sequence[str]) -> NDArray[np.int64] | None:
+        """The model's index for each class of the labels, or None if they are not the model's classes."""
+        ours, theirs = ([name.strip().casefold() for name in names] for names in (self.names, model_names))
+        index = {name: position for position, name in enumerate(theirs)} if self.named else {}
+        if ours != theirs and len(index) == len(theirs) and all(name in index for name in ours):
+            return np.array([index[name] for name in ours], np.int64)
+        if len(ours) != len(theirs):
+            return None
+        # Some names differ, so only the order is left to go by, and a shared name in another place disproves it.
+        moved = any(name != other and name in index for name, other in zip(ours, theirs, strict=True))
+        return None if moved else np.arange(len(ours))
+
+
+def written_path(text: str) -> Path:
+    """A path from a file that may have been saved on Windows."""
+    return user_path(text.replace("\\", "/"))
