@@ -107,6 +107,7 @@ def test_labels_never_go_to_another_class(root):
 
     assert classes("names: [dog, cat, birds]", ["cat", "dog", "bird"]) is None
     assert classes("names: [cat, dog, birds]", ["cat", "dog", "bird"]) == [0, 1, 2]
+    assert classes(r'names: ["Big\_dog", "e\u0301"]', ["\u00e9", "big dog"]) == [1, 0]
     assert classes("names: [no, yes]", ["False", "True"]) == [0, 1]  # as Ultralytics read them in training
     assert classes("nc: 3", ["0", "2", "1"]) == [0, 1, 2]
 

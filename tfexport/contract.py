@@ -59,7 +59,8 @@ class Head(Stored):
             "pose": numbers in (2, 3) and self.extra == count * numbers,
             "obb": self.extra == 1,
         }
-        if not fits.get(self.task, True) or bool(self.strides) == (self.task == "classify"):
+        levels = bool(self.strides) != (self.task == "classify") and len(self.features) in (0, len(self.strides))
+        if not (levels and fits.get(self.task, True)):
             raise ValueError(f"its levels or extra channels do not fit the task {self.task}")
         return self
 
@@ -77,6 +78,14 @@ class Contract(Stored):
     trained: bool
     frame: tuple[PositiveInt, PositiveInt] | None = None  # the input's size, if the graph does the letterbox
     nms: Suppression | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Contract":
+        if len(self.names) != dict(self.head.channels).get("class"):
+            raise ValueError("there is not one name for each of the head's classes")
+        if self.frame and self.layout != "native":
+            raise ValueError("only the native layout takes whole frames")
+        return self
 
     @property
     def size(self) -> Size:
@@ -154,6 +163,7 @@ def parse_stored(kind: type[S], text: str | bytes, where: str, remedy: str) -> S
             raise BadInput(
                 f"{where} has format {version}; this tfexport reads up to format {FORMAT}.", "Upgrade tfexport."
             )
+        json.dumps(content, ensure_ascii=False).encode()  # half a surrogate pair could never be written again
         return kind.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]

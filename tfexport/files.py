@@ -1,6 +1,7 @@
 """Reading, hashing and replacing files."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
@@ -100,16 +101,15 @@ def read_yaml(path: Path, as_text: Collection[str] = ()) -> dict[str, Any]:
 
 
 def _require_bounded(root: Any) -> None:
-    """A few lines of aliases can stand for billions of values, or for themselves."""
-    waiting, count = [root], 0
-    while waiting:
-        node = waiting.pop()
-        inside = getattr(node, "value", node)  # a mapping holds pairs
-        if isinstance(inside, list | tuple):
-            waiting += inside
-        count += 1 + (len(inside) // 16 if isinstance(inside, str) else 0)
-        if count + len(waiting) > _MAX_YAML_VALUES:
-            raise ValueError(f"with its aliases written out, it is past the limit of {_MAX_YAML_VALUES:,} values")
+    """A few lines of aliases can stand for billions of values. One that holds itself ends in a RecursionError."""
+
+    @functools.cache
+    def size(node: Any) -> int:
+        inside = getattr(node, "value", node) or ""  # a mapping holds pairs
+        return 1 + (len(inside) // 16 if isinstance(inside, str) else sum(map(size, inside)))
+
+    if size(root) > _MAX_YAML_VALUES:
+        raise ValueError(f"with its aliases written out, it is past the limit of {_MAX_YAML_VALUES:,} values")
 
 
 @contextlib.contextmanager

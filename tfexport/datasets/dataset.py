@@ -1,5 +1,6 @@
 """What every kind of dataset is read into."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,7 @@ class Dataset:
 
     def classes_in(self, model_names: Sequence[str]) -> NDArray[np.int64] | None:
         """The model's index for each class of the labels, or None if they are not the model's classes."""
-        ours, theirs = ([name.strip().casefold() for name in names] for names in (self.names, model_names))
+        ours, theirs = (list(map(_plain, names)) for names in (self.names, model_names))
         index = {name: position for position, name in enumerate(theirs)} if self.named else {}
         if ours != theirs and len(index) == len(theirs) and all(name in index for name in ours):
             return np.array([index[name] for name in ours], np.int64)
@@ -40,6 +41,10 @@ class Dataset:
         # Some names differ, so only the order is left to go by, and a shared name in another place disproves it.
         moved = any(name != other and name in index for name, other in zip(ours, theirs, strict=True))
         return None if moved else np.arange(len(ours))
+
+
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def written_path(text: str) -> Path:

@@ -1,0 +1,69 @@
+"""Running the command in a process of its own, with a fault planted in it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tfexport import Detector
+from tfexport.files import digest
+from tfexport.manifest import read_manifest
+from tfexport.runtime.engine_file import find_record
+
+DRAFTS = ".tfexport-draft"
+ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[1]), "CUDA_VISIBLE_DEVICES": ""}
+
+_PROGRAM = """
+import itertools, os, resource, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def at(event, text, number, count=1):
+    "Send the signal when an audit event mentions the text for the `count`th time."
+    seen = itertools.count(1)
+    sys.addaudithook(lambda it, on: it == event and text in str(on[0]) and next(seen) == count and send(number))
+
+def send(number):
+    signal.raise_signal(number)
+
+def limit(kind, size):
+    resource.setrlimit(getattr(resource, "RLIMIT_" + kind), (size, size))
+
+{}
+from tfexport.__main__ import main
+main()
+"""
+
+
+def start(folder, *arguments, fault="", **streams):
+    command = [sys.executable, "-B", "-c", _PROGRAM.format(fault), *map(str, arguments)]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+    return subprocess.Popen(command, cwd=folder, env=os.environ | ENVIRONMENT, text=True, **streams)
+
+
+def finish(process):
+    """Its exit code and what it said, which is never a traceback."""
+    try:
+        errors = process.communicate(timeout=300)[1] or ""
+    finally:
+        process.kill()
+    assert not any(word in errors for word in ("Traceback", "KeyboardInterrupt", "Exception")), errors
+    return process.returncode, errors
+
+
+def run(folder, *arguments, **options):
+    return finish(start(folder, *arguments, **options))
+
+
+def listing(folder):
+    return {path.name: digest(path.read_bytes()) for path in folder.iterdir()}
+
+
+def assert_loads(folder):
+    """The ONNX file runs, and the manifest vouches for it and for the engine."""
+    (onnx,), (engine,) = folder.glob("*.onnx"), folder.glob("*.engine")
+    find_record(engine, engine.read_bytes())
+    assert digest(onnx.read_bytes()) in [record.onnx.sha256 for record in read_manifest(engine).records]
+    with Detector(onnx, "cpu") as detector:
+        detector(np.zeros((32, 32, 3), np.uint8))
