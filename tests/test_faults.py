@@ -14,9 +14,10 @@ import pytest
 import torch
 import typer
 
+from tests.fake_gpu import FakeGpu
 from tests.faults import DRAFTS, assert_loads, finish, listing, run, start
 from tests.test_predict import film
-from tfexport import BadInput
+from tfexport import BadInput, Detector
 from tfexport.cli import terminal
 from tfexport.files import replacing
 from tfexport.images import read_image, stock_photographs
@@ -184,6 +185,15 @@ def test_running_out_of_memory(allocate, capsys):
     assert (stop.value.exit_code, "out of memory" in capsys.readouterr().err) == (3, True)
 
 
+def test_buffers_never_differ_from_the_engines_tensors(artifact, out, monkeypatch):
+    FakeGpu(monkeypatch, artifact.onnx, [("GeForce RTX 4090", 89)])
+    manifest = json.loads(artifact.manifest.read_text())
+    manifest["contract"]["layout"] = "ultralytics"  # its input is FP32, and the engine's is uint8
+    (out / artifact.manifest.name).write_text(json.dumps(manifest))
+    with pytest.raises(BadInput, match="manifest"):
+        Detector(out / artifact.engine.name)
+
+
 EVERY_COMMAND = """
 LOCAL = ("socket.__new__", "socket.bind", "socket.gethostname")  # urllib3 binds to ::1 on import, to probe for IPv6
 
@@ -212,7 +222,7 @@ def test_no_command_opens_a_connection(checkpoint, tmp_path):
     """`build` from a checkpoint and `train` are watched in their own tests."""
     onnx, model = "artifacts/tiny-64x64-fp32.onnx", str(checkpoint)
     (tmp_path / "home").mkdir()
-    (tmp_path / "data.yaml").write_text(f"val: {stock_photographs()[0]}\ndownload: import os; os._exit(98)")
+    (tmp_path / "data.yaml").write_text(f"val: {stock_photographs()[0].parent}\ndownload: import os; os._exit(98)")
     commands = [
         ["export", model, "--imgsz", "64", "--fp32", "--data", "data.yaml"],
         ["build", onnx],

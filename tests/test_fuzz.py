@@ -14,12 +14,14 @@ from hypothesis import strategies as st
 
 import tfexport
 from tfexport import BadInput, Detector
+from tfexport.calib.stored import checksum, read_calibration
 from tfexport.contract import METADATA_KEY
 from tfexport.datasets import load_dataset
 from tfexport.labels import yolo_labels
 from tfexport.manifest import FACTS_KEY, PROOF_KEY, read_manifest
 from tfexport.onnx_file import OnnxFile
 from tfexport.options import Size
+from tfexport.quantization import CALIBRATION_KIND, LayerScales
 from tfexport.reports import formats
 from tfexport.reports.build import build_page
 from tfexport.reports.inspection import inspection_page
@@ -94,7 +96,7 @@ def test_manifest(artifact, tmp_path, data):
         formats.as_text(inspection_page(tfexport.inspect(engine)))
 
 
-@fuzz
+@settings(fuzz, max_examples=fuzz.max_examples // 3)  # most open a session
 @given(st.sampled_from([METADATA_KEY, METADATA_KEY, FACTS_KEY, PROOF_KEY]), st.data())
 def test_onnx_metadata(artifact, tmp_path, key, data):
     model, path = onnx.load(artifact.onnx), tmp_path / "m.onnx"
@@ -106,6 +108,29 @@ def test_onnx_metadata(artifact, tmp_path, key, data):
     if key == METADATA_KEY:
         with contextlib.suppress(BadInput), Detector(path, "cpu") as detector:
             detector(np.zeros((40, 60, 3), np.uint8), conf=0).as_dicts(detector.names)
+
+
+@fuzz
+@given(st.data())
+def test_calibration(tmp_path, data):
+    layers = {"model.0": LayerScales(signature="Conv", scale=0.5, gain=[1], offset=[0], mean=[0])}
+    counts = dict.fromkeys(["images_found", "images_used", "images_calibrated", "max_loss", "share"], 1)
+    good = {
+        "kind": CALIBRATION_KIND,
+        "precision": "int8",
+        "source_sha256": None,
+        "parameters": 1,
+        "input_shape": [1, 64, 64, 3],
+        "summary": {**counts, "loss": None, "layers": list(layers)},
+        "layers_sha256": checksum(layers),
+        "layers": {name: it.model_dump(mode="json") for name, it in layers.items()},
+    }
+    path = tmp_path / "m.calib.json"
+    path.write_text(json.dumps(good))
+    assert read_calibration(path).layers == layers
+    path.write_text(json.dumps(changed(data, good)))
+    with contextlib.suppress(BadInput):
+        assert read_calibration(path).layers == layers
 
 
 @fuzz
