@@ -81,8 +81,8 @@ class Contract(Stored):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Contract":
-        if len(self.names) != dict(self.head.channels).get("class"):
-            raise ValueError("there is not one name for each of the head's classes")
+        if len(self.names) < dict(self.head.channels).get("class", 0):
+            raise ValueError("the head has more classes than there are names")
         if self.frame and self.layout != "native":
             raise ValueError("only the native layout takes whole frames")
         return self
