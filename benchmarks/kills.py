@@ -58,7 +58,8 @@ def kill_builds(folder, count, dice):
                 time.sleep(0.0002)
         time.sleep(dice.uniform(0, WRITING if index % 3 else seconds))
         process.kill()
-        process.communicate()
+        errors = process.communicate()[1]
+        assert process.returncode in (0, -signal.SIGKILL), errors  # a build that fails by itself proves nothing
         after = listing(out)
         changed, drafts = any(after[name] != before[name] for name in clean), after.keys() - clean
         state = ("between renames" if changed else "among drafts") if drafts else "after" if changed else "before"
