@@ -113,7 +113,7 @@ def test_ctrl_c_changes_nothing(tmp_path, out, rebuild, fault):
 
 def test_ctrl_c_lets_the_renames_finish(tmp_path, out, rebuild):
     before = listing(out)
-    run(tmp_path, *rebuild, fault=f"at('os.rename', {DRAFTS!r}, 2, count=2)")
+    assert run(tmp_path, *rebuild, fault=f"at('os.rename', {DRAFTS!r}, 2, count=2)")[0] == 130
     assert [name for name, it in listing(out).items() if it == before[name]] == [".tfexport.lock"]
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 import cv2
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tfexport import BadInput, Detector
+from tfexport.cli import terminal
 from tfexport.images import read_image
 from tfexport.predict import inputs
 
@@ -77,6 +79,16 @@ def test_camera(cli, artifact, photo, tmp_path, monkeypatch):
     assert cli("predict", artifact.onnx, 0, "--max-frames", 5).stdout.startswith("5 frames")
     assert (tmp_path / "artifacts" / "predictions" / "camera0.mp4").exists()
     assert "camera 1 gives no frames" in cli("predict", artifact.onnx, 1).stderr
+
+
+def test_ctrl_c_is_how_a_camera_stops(cli, artifact, photo, tmp_path, monkeypatch):
+    path, capture = film(tmp_path / "feed.avi", photo, 9), cv2.VideoCapture
+    monkeypatch.setattr(inputs.cv2, "VideoCapture", lambda it: capture(it or str(path)))
+    monkeypatch.setattr(terminal._Meter, "describe", lambda *_: signal.raise_signal(signal.SIGINT))
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    result = cli("predict", artifact.onnx, 0)
+    signal.signal(signal.SIGINT, usual)
+    assert (result.exit_code, result.stdout[:8]) == (0, "1 frames")
 
 
 def test_users_files_are_never_overwritten(cli, artifact, photo, tmp_path):

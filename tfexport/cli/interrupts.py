@@ -34,6 +34,11 @@ class Interrupt:
             self._raised = True
             raise KeyboardInterrupt
 
+    def settle(self) -> None:
+        """At a job's end: one that was put off until now still counts, and one that the job dealt with does not."""
+        if not self._raised:
+            self.check()
+
     def _handle(self, number: int, frame: FrameType | None) -> None:
         retried, self._retrying = self._retrying, False
         if self.pressed_at is None:

@@ -57,6 +57,7 @@ def working(as_json: bool) -> Iterator[Progress]:
                     display(stage, done, total)
 
                 yield progress
+            interrupt.settle()
         except (Exception, KeyboardInterrupt) as error:
             if (explained := _explain(error, interrupt.pressed_at is not None)) is None:
                 raise
