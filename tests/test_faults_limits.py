@@ -1,5 +1,6 @@
 """Input that is too large, or never ends, is refused before it costs memory."""
 
+import json
 import os
 import struct
 import sys
@@ -9,6 +10,7 @@ import zlib
 import numpy as np
 import pytest
 
+from tests import networks
 from tests.faults import run
 from tests.test_predict import film
 from tfexport import BadInput
@@ -88,3 +90,10 @@ def test_a_video_of_too_many_pixels(cli, artifact, tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "_MAX_FRAME_PIXELS", 120 * 160 - 1)
     result = cli("predict", artifact.onnx, film(tmp_path / "a.avi", np.zeros((120, 160, 3), np.uint8), 2))
     assert (result.exit_code, "are 120x160, past the limit" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("nc", [10**8, "3", None])
+def test_a_model_yaml_with_an_impossible_nc(tmp_path, nc):
+    (tmp_path / "m.yaml").write_text(json.dumps({**networks.TINY, "nc": nc}))
+    with pytest.raises(BadInput, match=r"`nc` of m\.yaml"):
+        networks.load(tmp_path / "m.yaml")

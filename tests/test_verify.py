@@ -190,3 +190,11 @@ def test_good_build_passes_and_its_manifest_is_safe(cli, artifact, checkpoint):
     assert (
         "would overwrite" in cli("verify", artifact.onnx, "--against", checkpoint, "--report", artifact.manifest).stderr
     )
+
+
+def test_boxes_clipped_to_one_rectangle_pass_and_missing_labels_are_noted(checkpoint, tmp_path):
+    (tmp_path / "data.yaml").write_text(f"val: {stock_photographs()[0]}\nnc: 3")
+    artifact = tfexport.export_onnx(checkpoint, imgsz=64, precision="fp32", data=tmp_path / "data.yaml", out=tmp_path)
+    check = artifact.record.onnx.check
+    assert check["score ratio"] == pytest.approx(1, abs=1e-3)
+    assert any("no image has a label file" in note for note in check.notes)

@@ -1,9 +1,13 @@
 """YOLO detectors to checked ONNX files and TensorRT engines, and a runtime for both."""
 
+import os
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+# ONNX Runtime otherwise reports to Microsoft. It reads this once, as it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Resolved on first use, so that a deployment box never imports what only building needs.
 _PUBLIC = {

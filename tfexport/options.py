@@ -19,6 +19,7 @@ DEFAULT_MODEL = "yolo11s-tf"
 DEFAULT_SIDE = 640
 MAX_SIDE = 4096
 MAX_BATCH = 256
+MAX_CLASSES = 100_000
 MAX_CANDIDATES = 1024  # for NMS in the graph, whose work grows with their square
 MAX_FRAME_SIDE = 16384
 MAX_BATCH_PIXELS = 2**26  # 16 frames of 2048x2048; past it, early layers near TensorRT's 2**31 elements

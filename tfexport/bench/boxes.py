@@ -10,6 +10,7 @@ from tfexport.runtime.detections import Detections
 CONFIDENT = 0.25
 _FOUND_IOU = 0.5
 _STILL_IOU = 0.9
+_TIE = 1e-3
 
 
 def iou_matrix(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -56,4 +57,7 @@ def _best_match(these: Detections, among: Detections) -> tuple[NDArray[np.float3
     if not len(among):
         return np.zeros(len(these), np.float32), np.zeros(len(these), np.intp)
     overlap = iou_matrix(these.xyxy, among.xyxy) * (these.class_id[:, None] == among.class_id)
-    return overlap.max(axis=1), overlap.argmax(axis=1)
+    best = overlap.max(axis=1)
+    # Boxes that were clipped to the same rectangle tie, and only their scores tell them apart.
+    gap = np.abs(these.confidence[:, None] - among.confidence)
+    return best, np.where(overlap >= best[:, None] - _TIE, gap, np.inf).argmin(axis=1)

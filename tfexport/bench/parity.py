@@ -181,7 +181,9 @@ def _notes(tally: _Tally, contract: Contract, dataset: Dataset) -> Iterator[str]
         yield "The model is untrained, so only its raw outputs were compared."
     elif not tally.boxes.boxes:
         yield "The model finds nothing in these images, so only its raw outputs were compared."
+    if contract.trained:
+        yield from dataset.notes
     if contract.trained and dataset.stock:
         yield "These are two stock photographs: --data checks boxes and FP16 range on your own images."
     if contract.trained and dataset.labelled and not tally.label_meters:
-        yield f"No mAP: the labels' {len(dataset.names)} classes are not the model's {len(contract.names)}."
+        yield f"No mAP: the labels' {len(dataset.names)} classes do not match the model's {len(contract.names)}."

@@ -66,7 +66,7 @@ def working(as_json: bool) -> Iterator[Progress]:
 
 def _explain(error: BaseException, interrupted: bool) -> TfexportError | None:
     """None for a bug, which keeps its traceback."""
-    if isinstance(error, TfexportError) and error.exit_code == Interrupted.exit_code:
+    if isinstance(error, Interrupted):
         return error
     if interrupted or isinstance(error, KeyboardInterrupt):
         return Interrupted("interrupted.", "No file was left half written.")

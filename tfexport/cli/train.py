@@ -8,16 +8,12 @@ from typer import Argument, Option
 
 from tfexport.cli import arguments as shared
 from tfexport.cli.terminal import show, working
-from tfexport.errors import TfexportError
+from tfexport.errors import Interrupted
 
 _WORDS_HELP = (
     "yolo11{n,s,m,l,x}, plain or with -tf or -tf-p5, a model .yaml, or a .pt checkpoint to train further; "
     "then any of Ultralytics' training arguments, such as mosaic=0."
 )
-
-
-class _Interrupted(TfexportError):
-    exit_code = 130  # as shells report Ctrl-C
 
 
 def train(
@@ -59,5 +55,5 @@ def train(
                 **checked_settings(settings, resuming=resume is not None),
             )
         except KeyboardInterrupt as stop:
-            raise _Interrupted("training was interrupted.", str(stop) or "No new epoch was saved.") from None
+            raise Interrupted("training was interrupted.", str(stop) or "No new epoch was saved.") from None
     show(training_page(run), as_json)

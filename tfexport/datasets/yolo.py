@@ -12,8 +12,8 @@ from tfexport.errors import BadInput
 from tfexport.files import read_text, read_yaml
 from tfexport.images import IMAGE_SUFFIXES, find_files
 from tfexport.labels import yolo_label_path, yolo_labels
+from tfexport.options import MAX_CLASSES
 
-MAX_CLASSES = 100_000
 _MAX_LIST_MEGABYTES = 256
 
 

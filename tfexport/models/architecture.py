@@ -13,10 +13,12 @@ from tfexport.errors import BadInput, summary
 from tfexport.files import read_yaml
 from tfexport.models.heads import kind_of_class
 from tfexport.models.transformer import TransformerBlock
+from tfexport.options import MAX_CLASSES
 from tfexport.sources import BUILT_IN
 
 Config = dict[str, Any]
 
+_MAX_REPEATS = 256
 _STOCK = ROOT / "cfg" / "models"
 _HEADS_BY_LAYER = {"": {}, "-tf-p5": {22: 8}, "-tf": {19: 4, 22: 8}}  # the bottom-up C3k2 at P4 and P5
 _TASKS = {tasks.Segment: "segment", tasks.Pose: "pose", tasks.OBB: "obb", tasks.Classify: "classify"}
@@ -43,6 +45,12 @@ def built_in_config(name: str) -> Config:
 
 def file_config(path: Path, name: str) -> Config:
     config = read_yaml(path)
+    require_rows(config, name)
+    counts = [("`nc`", config["nc"], MAX_CLASSES)] if "nc" in config else []
+    counts += [(f"number of repeats of layer {index}", row[1], _MAX_REPEATS) for index, row in enumerate(_rows(config))]
+    for what, count, most in counts:
+        if not (isinstance(count, int) and 1 <= count <= most):
+            raise BadInput(f"the {what} of {name} is {count!r}.", f"Use a whole number from 1 to {most:,}, unquoted.")
     return {**config, "scale": config.get("scale") or tasks.guess_model_scale(name)}
 
 
@@ -89,9 +97,6 @@ def _build(config: Config, name: str) -> Any:
     require_rows(config, name)
     if config.get("activation") and not _ACTIVATION.fullmatch(config["activation"].strip()):
         raise BadInput(f"the `activation` of {name} is not a plain layer.", "Write it like nn.LeakyReLU(0.1).")
-    head = getattr(tasks, _rows(config)[-1][2], None)
-    if isinstance(head, type):
-        kind_of_class(head, name)
     stock = copy.deepcopy(config)
     blocks = {}
     for index, row in enumerate(_rows(stock)):
@@ -101,6 +106,8 @@ def _build(config: Config, name: str) -> Any:
             row[2:] = ["Conv", row[3][:1]]
         else:
             _require_stock_layer(row[2], index, name)
+    if head := getattr(tasks, _rows(config)[-1][2], None):
+        kind_of_class(head, name)
     network: Any = _MODELS[task_of(config)](stock, ch=input_channels(config), verbose=False)
     network.yaml = {**network.yaml, **copy.deepcopy({part: config[part] for part in ("backbone", "head")})}
     layers = network.model

@@ -26,6 +26,7 @@ _MODEL_PY = b'''\
 import os
 import sys
 
+os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(2**28))  # a small request can unpack to gigabytes
 sys.path.insert(0, os.path.join(os.path.dirname(__file__), "tfexport.zip"))
 
 from tfexport.packaging.triton_model import TritonPythonModel

@@ -25,8 +25,6 @@ def read_data(data: StrPath) -> dict[str, Any]:
         raise BadInput(f"{path} names no classes.", "Add `names: [cat, dog]`, in the order of the labels' numbers.")
     train, val = _labelled(path, config, "train"), _labelled(path, config, "val", "validation")
     names = train.names
-    if str(config.get("nc") or len(names)) != str(len(names)):
-        raise BadInput(f"{path} has {len(names)} names, but `nc: {config['nc']}`.", "Correct one, or drop `nc`.")
     return {
         **{key: config[key] for key in _OPTIONAL if config.get(key) is not None},
         "yaml_file": str(path.absolute()),
