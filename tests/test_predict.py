@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 
 import cv2
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tfexport import BadInput, Detector
+from tfexport.cli import terminal
 from tfexport.images import read_image
 from tfexport.predict import inputs
 
@@ -58,6 +61,11 @@ def test_video(cli, batched, photo, tmp_path):
     assert [json.loads(line)["frame"] for line in lines] == list(range(10))
 
 
+def test_a_video_whose_name_is_not_utf8(cli, artifact, photo, tmp_path):
+    path = film(tmp_path / "clip.avi", photo, 3).rename(tmp_path / os.fsdecode(b"caf\xe9.avi"))
+    assert cli("predict", artifact.onnx, path).stdout.startswith("3 frames")
+
+
 def test_truncated_video_is_named(cli, artifact, photo, tmp_path):
     path = film(tmp_path / "cut.avi", photo, 40)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
@@ -67,10 +75,20 @@ def test_truncated_video_is_named(cli, artifact, photo, tmp_path):
 
 def test_camera(cli, artifact, photo, tmp_path, monkeypatch):
     path, capture = film(tmp_path / "feed.avi", photo, 9), cv2.VideoCapture
-    monkeypatch.setattr(inputs.cv2, "VideoCapture", lambda index: capture(str(path)) if index == 0 else capture())
+    monkeypatch.setattr(inputs.cv2, "VideoCapture", lambda it: capture() if it == 1 else capture(it or str(path)))
     assert cli("predict", artifact.onnx, 0, "--max-frames", 5).stdout.startswith("5 frames")
     assert (tmp_path / "artifacts" / "predictions" / "camera0.mp4").exists()
     assert "camera 1 gives no frames" in cli("predict", artifact.onnx, 1).stderr
+
+
+def test_ctrl_c_is_how_a_camera_stops(cli, artifact, photo, tmp_path, monkeypatch):
+    path, capture = film(tmp_path / "feed.avi", photo, 9), cv2.VideoCapture
+    monkeypatch.setattr(inputs.cv2, "VideoCapture", lambda it: capture(it or str(path)))
+    monkeypatch.setattr(terminal._Meter, "describe", lambda *_: signal.raise_signal(signal.SIGINT))
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    result = cli("predict", artifact.onnx, 0)
+    signal.signal(signal.SIGINT, usual)
+    assert (result.exit_code, result.stdout[:8]) == (0, "1 frames")
 
 
 def test_users_files_are_never_overwritten(cli, artifact, photo, tmp_path):

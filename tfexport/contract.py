@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from tfexport.errors import BadInput
 from tfexport.options import Layout, Precision, Size, Suppression
@@ -50,6 +50,20 @@ class Head(Stored):
     keypoints: tuple[PositiveInt, PositiveInt] | None = None  # how many, and the numbers for each
     mask_stride: PositiveInt | None = None
 
+    @model_validator(mode="after")
+    def _fits_its_task(self) -> "Head":
+        """Decoding follows the task, and relies on these."""
+        count, numbers = self.keypoints or (0, 0)
+        fits = {
+            "segment": self.mask_stride and self.extra,
+            "pose": numbers in (2, 3) and self.extra == count * numbers,
+            "obb": self.extra == 1,
+        }
+        levels = bool(self.strides) != (self.task == "classify") and len(self.features) in (0, len(self.strides))
+        if not (levels and fits.get(self.task, True)):
+            raise ValueError(f"its levels or extra channels do not fit the task {self.task}")
+        return self
+
 
 class Contract(Stored):
     format: int = FORMAT
@@ -64,6 +78,14 @@ class Contract(Stored):
     trained: bool
     frame: tuple[PositiveInt, PositiveInt] | None = None  # the input's size, if the graph does the letterbox
     nms: Suppression | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Contract":
+        if len(self.names) < dict(self.head.channels).get("class", 0):
+            raise ValueError("the head has more classes than there are names")
+        if self.frame and self.layout != "native":
+            raise ValueError("only the native layout takes whole frames")
+        return self
 
     @property
     def size(self) -> Size:
@@ -141,10 +163,13 @@ def parse_stored(kind: type[S], text: str | bytes, where: str, remedy: str) -> S
             raise BadInput(
                 f"{where} has format {version}; this tfexport reads up to format {FORMAT}.", "Upgrade tfexport."
             )
+        json.dumps(content, ensure_ascii=False).encode()  # half a surrogate pair could never be written again
         return kind.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "top level"
         raise BadInput(f"{where} is damaged or not tfexport's ({field}: {first['msg']}).", remedy) from error
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+    except BadInput:
+        raise
+    except (ValueError, RecursionError) as error:
         raise BadInput(f"{where} is not valid JSON ({error}).", remedy) from error
