@@ -84,6 +84,10 @@ def _from_onnx(path: Path, settings: Settings) -> Artifact:
             return compare(reference, engine, dataset, settings.progress).check
 
     plan, engine = pipeline.checked_plan(onnx, toolchain, check, settings.progress)
+    if checked.quantization:
+        from tfexport.calib.engine import require_eight_bits
+
+        require_eight_bits(engine, contract.precision, checked.quantization)
     record = Record(tfexport=__version__, source=source, contract=contract, onnx=checked, engine=engine)
     return destination.commit(record, onnx.data, plan)
 

@@ -65,11 +65,11 @@ class ExtraErrors:
         head, mean = self._contract.head, {name: total / self._images for name, total in self._sums.items()}
         if "distance" in mean:
             name = "keypoint error" if head.keypoints else "angle error"
-            yield Measure(name=name, value=mean["distance"], unit="cells", at_most=limit.box_cells)
+            yield Measure(name=name, value=mean["distance"], unit="cells", at_most=limit.point_cells)
         if head.keypoints and head.keypoints[1] == 3:
             yield Measure(name="visibility error", value=mean["visibility"], at_most=limit.score)
         if "mask" in mean:
-            yield Measure(name="mask error", value=100 * mean["mask"], unit="%", at_most=100 * limit.logit)
+            yield Measure(name="mask error", value=100 * mean["mask"], unit="%", at_most=100 * limit.mask)
         if self._contract.nms:
             yield Measure(name="images with other NMS", value=self._sums["nms"], at_most=0)
             yield Measure(name="images past NMS's limits", value=self._sums["overflow"])

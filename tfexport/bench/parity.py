@@ -12,7 +12,7 @@ from tfexport.bench.boxes import CONFIDENT, BoxErrors
 from tfexport.bench.extras import ExtraErrors
 from tfexport.bench.feed import Entry, batches, read_frame
 from tfexport.bench.tensors import Output, TensorErrors, finite
-from tfexport.bench.tolerances import ENOUGH_BOXES, LEAST_SIGNAL, SCORE_RATIO, TOLERANCES, Tolerance
+from tfexport.bench.tolerances import ENOUGH_BOXES, LEAST_SIGNAL, TOLERANCES, Tolerance
 from tfexport.contract import Contract
 from tfexport.datasets import Dataset, Sample
 from tfexport.manifest import Check, Measure
@@ -140,7 +140,8 @@ def _measures(
     if boxes.score_ratio is not None:
         yield Measure(name="moved boxes", value=boxes.moved)
         yield Measure(name="score drift", value=boxes.score_drift)
-        yield Measure(name="score ratio", value=boxes.score_ratio, at_least=SCORE_RATIO[0], at_most=SCORE_RATIO[1])
+        least, most = limit.score_ratio(boxes.boxes)
+        yield Measure(name="score ratio", value=boxes.score_ratio, at_least=least, at_most=most)
     if boxes.boxes or min_agreement is not None:
         floor = min_agreement if min_agreement is not None else limit.agreement if enough else None
         yield Measure(name="agreement", value=tally.agreement.result().overall, at_least=floor)
