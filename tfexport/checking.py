@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tfexport.bench.feed import batches
-from tfexport.bench.parity import Example, compare
+from tfexport.bench.parity import compare
+from tfexport.bench.tally import Example
 from tfexport.datasets import Dataset, Sample
 from tfexport.export.diagnosis import diagnose
 from tfexport.export.divergence import module_errors

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfexport.bench.parity import Example
+from tfexport.bench.tally import Example
 from tfexport.contract import Contract
 from tfexport.datasets import Dataset, NoImages, load_dataset
 from tfexport.errors import BadInput

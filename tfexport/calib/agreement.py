@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tfexport.bench.accuracy import ApMeter, as_truth, visible
 from tfexport.bench.boxes import CONFIDENT, BoxErrors
 from tfexport.bench.feed import read_frame
-from tfexport.bench.parity import SELECTION
+from tfexport.bench.tally import SELECTION
 from tfexport.contract import Contract
 from tfexport.datasets import Dataset, Sample
 from tfexport.progress import Progress
@@ -66,8 +65,6 @@ def mean_ap(dataset: Dataset, contract: Contract, found: Sequence[Detections]) -
         return None
     meter = ApMeter()
     for sample, detections in zip(dataset.samples, found, strict=True):
-        if sample.labels:
-            labels = sample.labels(*detections.frame_size)
-            meter.add(replace(labels, class_id=classes[labels.class_id]), detections)
+        meter.add_labelled(sample, classes, detections)
     overall = meter.result().overall
     return None if math.isnan(overall) else overall

@@ -18,7 +18,7 @@ class Probe:
         model.graph.outputs.clear()
         model.graph.outputs.extend(outputs)
         tidy(model)
-        self._session, self._contract = open_session(serialized(model), gpu), contract
+        self._session, self._contract = open_session(serialized(model), gpu, shared=True), contract
 
     def run(self, pixels: Image) -> list[Array]:
         return list(self._session.run(None, feed(self._contract, pixels)))

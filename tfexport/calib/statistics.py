@@ -78,7 +78,8 @@ class Observer:
 
     def observe(self, batches: Iterable[Batch]) -> dict[Source, Statistics]:
         totals = {source: Statistics.empty(source.channels) for source in self._sources}
-        for batch, outputs in ahead(lambda batch: self._probe.run(batch.pixels), batches, workers=1):
+        # Two at a time, since the reductions keep only one core busy.
+        for batch, outputs in ahead(lambda batch: self._probe.run(batch.pixels), batches, workers=2):
             for index, total in enumerate(totals.values()):
                 total.add(len(batch.entries), *outputs.result()[3 * index : 3 * index + 3])
         return totals

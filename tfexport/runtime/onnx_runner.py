@@ -18,8 +18,11 @@ from tfexport.runtime.runner import Outputs, Runner
 _CUDA = "CUDAExecutionProvider"
 
 
-def open_session(model: bytes, cuda_device: int | None = None, as_written: bool = False) -> Any:
-    """With `as_written`, nodes run unfused and in the file's order, as probes of inner tensors need."""
+def open_session(model: bytes, cuda_device: int | None = None, as_written: bool = False, shared: bool = False) -> Any:
+    """With `as_written`, nodes run unfused and in the file's order, as probes of inner tensors need.
+
+    A `shared` session is run by several threads at once, so its workers never spin.
+    """
     options = ort.SessionOptions()
     if as_written:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -28,6 +31,8 @@ def open_session(model: bytes, cuda_device: int | None = None, as_written: bool 
     options.log_severity_level = 4  # failures arrive as exceptions
     # Idle workers otherwise spin after each run, on the cores that decode and resize the next frame.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if shared:
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     cuda = [] if cuda_device is None else [(_CUDA, {"device_id": cuda_device, "use_tf32": 0})]
     return ort.InferenceSession(model, options, providers=[*cuda, "CPUExecutionProvider"], enable_fallback=False)
 
