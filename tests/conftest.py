@@ -9,6 +9,7 @@ from filelock import FileLock
 import tfexport
 import tfexport.models  # imports Ultralytics offline, before any test does
 from tests import networks, trained
+from tests.speed import set_up_once, trace_once  # noqa: F401 - fixtures
 from tfexport.images import read_image, stock_photographs
 from tfexport.runtime import gpus
 

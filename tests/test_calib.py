@@ -24,12 +24,12 @@ from tfexport.calib.scales import choose_scales
 from tfexport.calib.statistics import Observer, Statistics
 from tfexport.datasets import Dataset, load_dataset
 from tfexport.export.graph import attribute, constant, producer
-from tfexport.export.ranges import widened
 from tfexport.options import GraphOptions, Size
 from tfexport.progress import silent
 from tfexport.quantization import Calibration, Sensitivity
 from tfexport.runtime.detections import Detections
 from tfexport.sources import ModelSource
+from tfexport.widening import widened
 
 INT8 = FORMATS["int8"]
 

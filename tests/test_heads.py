@@ -20,7 +20,7 @@ from tfexport.models.untrained import untrained_network
 from tfexport.runtime import oriented
 from tfexport.runtime.canvases import CentreCrop
 
-WITH_BOXES = [kind for kind in trained.KINDS if kind != "classify"]
+WITH_BOXES = [kind for kind in trained.KINDS if kind not in ("classify", "detect")]
 
 
 def frames_of(case, count=6):
@@ -187,3 +187,39 @@ def test_a_classifier_with_its_own_normalization_is_refused(learned, tmp_path):
 def test_other_heads_are_refused_by_name(model, head, tmp_path):
     with pytest.raises(tfexport.BadInput, match=f"{head} head, which is not supported"):
         tfexport.export_onnx(model, imgsz=64, out=tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["segment", "pose", "obb", "classify", "yolo26"])
+def test_ultralytics_gets_its_own_results_from_its_layout(learned, kind, tmp_path):
+    case = learned(kind)
+    path = tfexport.export_onnx(case.model, imgsz=case.imgsz, layout="ultralytics", precision="fp32", out=tmp_path).onnx
+    frame = read_image(find_files(case.images)[0])
+    ours, theirs = (YOLO(str(it))(frame, imgsz=case.imgsz, rect=False, verbose=False)[0] for it in (path, case.model))
+    parts = [name for name in ("boxes", "masks", "keypoints", "obb", "probs") if getattr(theirs, name) is not None]
+    for name in parts:
+        assert len(getattr(ours, name).data)
+        np.testing.assert_allclose(getattr(ours, name).data, getattr(theirs, name).data, atol=0.01)
+    assert parts
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "reason"),
+    [
+        ("segment", {"nms": True}, "plain boxes only"),
+        ("pose", {"layout": "deepstream"}, "plain boxes only"),
+        ("classify", {"source_size": "200x300", "letterbox_in_graph": True}, "are cropped"),
+        ("pose", {"letterbox_in_graph": True}, "Add --source-size"),
+        ("pose", {"conf": 0.5}, "Add --nms"),
+        ("pose", {"layout": "onnx"}, "not a known layout"),
+        ("pose", {"hardware_compatible": True, "builder": "rtx"}, "for standard TensorRT"),
+    ],
+)
+def test_options_that_a_head_cannot_have_are_refused(learned, tmp_path, kind, options, reason):
+    with pytest.raises(tfexport.BadInput, match=reason):
+        tfexport.build(learned(kind).model, out=tmp_path, **options)
+
+
+def test_an_nms_free_head_takes_nms_in_the_graph_as_a_plain_selection(learned, tmp_path):
+    case = learned("yolov10")
+    artifact = tfexport.export_onnx(case.model, imgsz=case.imgsz, nms=True, data=case.images, out=tmp_path)
+    assert artifact.record.onnx.check["images with other NMS"] == 0 < artifact.record.onnx.check["reference boxes"]

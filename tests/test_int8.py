@@ -207,3 +207,11 @@ def test_yolo11n(data, tmp_path):
     summary = record.onnx.quantization
     assert summary.loss.points < 4.4 and summary.share >= 0.8 and not summary.returned
     assert record.engine.kernels.eight_bit == len(summary.layers) and record.engine.attentions[0].fused
+
+
+def test_a_runtime_that_misrounds_is_refused_but_can_still_check(built, model, dataset, monkeypatch):
+    monkeypatch.setattr("onnxruntime.__version__", "1.23.2")
+    with pytest.raises(tfexport.Unavailable, match="rounds INT8 wrongly"):
+        tfexport.Detector(built.onnx, "cpu")
+    verdict = tfexport.verify(built.onnx, model, data=dataset, device="cpu")
+    assert verdict.passed and verdict.check.executed.endswith("in FP32")

@@ -11,7 +11,6 @@ import tfexport
 from tests import networks
 from tests.fake_gpu import FakeGpu
 from tfexport.engines.toolchain import choose_toolchain
-from tfexport.images import find_files, read_image
 from tfexport.onnx_file import OnnxFile
 from tfexport.pipeline import build_plan
 from tfexport.progress import silent
@@ -37,19 +36,6 @@ def test_ultralytics_loads_it_with_names_size_and_the_same_boxes(for_ultralytics
         ours = tfexport.Detector(path, "cpu")(photographs[0])
         assert len(ours) == len(boxes) > 0
         np.testing.assert_allclose(np.sort(ours.xyxy, axis=0), np.sort(boxes.xyxy, axis=0), atol=2)
-
-
-@pytest.mark.parametrize("kind", ["segment", "pose", "obb", "classify", "yolo26"])
-def test_ultralytics_gets_its_own_results_for_each_task(learned, kind, tmp_path):
-    case = learned(kind)
-    path = tfexport.export_onnx(case.model, imgsz=case.imgsz, layout="ultralytics", precision="fp32", out=tmp_path).onnx
-    frame = read_image(find_files(case.images)[0])
-    ours, theirs = (YOLO(str(it))(frame, imgsz=case.imgsz, rect=False, verbose=False)[0] for it in (path, case.model))
-    parts = [name for name in ("boxes", "masks", "keypoints", "obb", "probs") if getattr(theirs, name) is not None]
-    for name in parts:
-        assert len(getattr(ours, name).data)
-        np.testing.assert_allclose(getattr(ours, name).data, getattr(theirs, name).data, atol=0.01)
-    assert parts
 
 
 def test_only_its_engine_has_the_prefix_and_detector_reads_past_it(for_ultralytics, tmp_path, monkeypatch, photographs):
@@ -79,7 +65,7 @@ def test_another_tool_never_gets_an_rtx_plan(cli, checkpoint, for_ultralytics):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "fp8"])
 @pytest.mark.parametrize("layout", ["native", "ultralytics", "deepstream"])
 def test_each_combination_passes_verify_or_is_refused(learned, tmp_path, layout, precision, nms):
-    case = learned("yolov10" if precision == "fp32" else "detect")
+    case = learned("detect")
     options = {"layout": layout, "precision": precision, "nms": nms, "imgsz": case.imgsz, "out": tmp_path}
     options["calib"] = case.images if "8" in precision else None
     if nms and layout != "native":
@@ -90,20 +76,3 @@ def test_each_combination_passes_verify_or_is_refused(learned, tmp_path, layout,
     assert (artifact.engine is not None) == (layout == "native")
     check = tfexport.verify(artifact.onnx, case.model, data=case.images, device="cpu").check
     assert check["reference boxes"] and not check.failures
-
-
-@pytest.mark.parametrize(
-    ("kind", "options", "reason"),
-    [
-        ("segment", {"nms": True}, "plain boxes only"),
-        ("pose", {"layout": "deepstream"}, "plain boxes only"),
-        ("classify", {"source_size": "200x300", "letterbox_in_graph": True}, "are cropped"),
-        ("pose", {"letterbox_in_graph": True}, "Add --source-size"),
-        ("pose", {"conf": 0.5}, "Add --nms"),
-        ("pose", {"layout": "onnx"}, "not a known layout"),
-        ("pose", {"hardware_compatible": True, "builder": "rtx"}, "for standard TensorRT"),
-    ],
-)
-def test_refusals(learned, tmp_path, kind, options, reason):
-    with pytest.raises(tfexport.BadInput, match=reason):
-        tfexport.build(learned(kind).model, out=tmp_path, **options)

@@ -11,12 +11,12 @@ from tfexport.files import StrPath
 from tfexport.manifest import Check, Record, Source
 from tfexport.onnx_file import OnnxFile
 from tfexport.options import DEFAULT_MODEL, GraphOptions, Size, SizeLike
-from tfexport.runtime.onnx_runner import OnnxRunner
 from tfexport.runtime.runner import Runner
 from tfexport.samples import any_images
 from tfexport.settings import Settings
 from tfexport.sources import ModelSource
 from tfexport.store import Artifact, Destination
+from tfexport.widening import open_graph
 
 
 def build(
@@ -80,7 +80,7 @@ def _from_onnx(path: Path, settings: Settings) -> Artifact:
     destination = Destination(Path(settings.out).expanduser(), name, source.origin, settings.force, checked.sha256)
 
     def check(engine: Runner) -> Check:
-        with OnnxRunner(onnx.data, str(path), "cpu") as reference:
+        with open_graph(onnx, str(path), "cpu") as reference:
             return compare(reference, engine, dataset, settings.progress).check
 
     plan, engine = pipeline.checked_plan(onnx, toolchain, check, settings.progress)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from pydantic import Field
+
 from tfexport.contract import FORMAT, Contract, Stored, parse_stored
 from tfexport.errors import BadInput
 from tfexport.files import read_bytes
@@ -113,7 +115,7 @@ class KernelSummary(Stored):
     """From the builder's listing. These are counts, not timings."""
 
     count: int
-    traffic_bytes: int
+    traffic_bytes: int = Field(ge=0, lt=2**63)
     by_precision: dict[str, int]
     eight_bit: int = 0  # convolutions and matrix products on INT8 or FP8
 

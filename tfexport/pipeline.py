@@ -23,10 +23,10 @@ from tfexport.progress import Progress
 from tfexport.quantization import Quantization
 from tfexport.runtime import tensorrt
 from tfexport.runtime.loading import open_plan
-from tfexport.runtime.onnx_runner import OnnxRunner
 from tfexport.runtime.runner import Runner
 from tfexport.sources import ModelSource
 from tfexport.ultralytics_format import engine_file
+from tfexport.widening import open_graph
 
 if TYPE_CHECKING:
     from tfexport.models.model import Model
@@ -149,7 +149,7 @@ def checked_plan(
 
 
 def _check_graph(job: Job, model: "Model", onnx: OnnxFile) -> Check:
-    with OnnxRunner(onnx.data, "the exported graph", "cpu") as runner:
+    with open_graph(onnx, "the exported graph", "cpu") as runner:
         return passed(_check(job, model, onnx, runner))
 
 

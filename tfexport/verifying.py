@@ -19,6 +19,7 @@ from tfexport.runtime.engine_file import find_record
 from tfexport.runtime.loading import open_artifact
 from tfexport.runtime.runner import Runner
 from tfexport.sources import ModelSource
+from tfexport.widening import open_graph
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,18 @@ def verify(
     if min_agreement is not None and not 0 <= min_agreement <= 100:
         raise BadInput(f"the least agreement is {min_agreement}.", "Use a number from 0 to 100.")
     path, source = Path(artifact).expanduser(), ModelSource.parse(against)
-    with open_artifact(path, device) as runner:
+    onnx = OnnxFile.read(path) if path.suffix.lower() == ".onnx" else None
+    with open_graph(onnx, str(path), device) if onnx else open_artifact(path, device) as runner:
         try:
             dataset = load_dataset(data)
         except NoImages as error:
             return _not_comparable(path, source, runner, Measure(name="images", value=0, at_least=1), error.cause)
-        return _verify(path, source, runner, dataset, imports, min_agreement, trace_modules, progress)
+        return _verify(path, onnx, source, runner, dataset, imports, min_agreement, trace_modules, progress)
 
 
 def _verify(
     path: Path,
+    onnx: OnnxFile | None,
     source: ModelSource,
     runner: Runner,
     dataset: Dataset,
@@ -82,8 +85,7 @@ def _verify(
             path, source, runner, Measure(name="contract differences", value=len(different), at_most=0), cause
         )
 
-    is_engine = path.suffix.lower() == ".engine"
-    onnx = OnnxFile.beside(path, find_record(path, read_bytes(path))[0]) if is_engine else OnnxFile.read(path)
+    onnx = onnx or OnnxFile.beside(path, find_record(path, read_bytes(path))[0])
     outcome = check_against(model, runner, onnx, dataset, progress, min_agreement, trace_modules)
     check = outcome.check
     if onnx and ours.precision != "fp32":

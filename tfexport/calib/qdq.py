@@ -14,8 +14,8 @@ from tfexport.calib.layers import Layer, find_layers, passed_through
 from tfexport.calib.probe import after
 from tfexport.export.graph import Array, Builder, constant, inputs, shape, sole_consumer, tidy
 from tfexport.export.naming import module_of
-from tfexport.export.ranges import widened
 from tfexport.quantization import LayerScales
+from tfexport.widening import widened
 
 
 def quantized(model: ir.Model, scales: Mapping[str, LayerScales], form: Format) -> ir.Model:

@@ -13,13 +13,14 @@ import torch
 from tfexport.contract import Contract
 from tfexport.export.graph import Array, Builder, shape
 from tfexport.export.naming import parse_tap
-from tfexport.export.ranges import FLOATS, widened
+from tfexport.export.ranges import FLOATS
 from tfexport.images import Image
 from tfexport.models.layouts import to_network_input
 from tfexport.models.model import Model
 from tfexport.options import Precision
 from tfexport.runtime.layouts import feed
 from tfexport.runtime.onnx_runner import open_session
+from tfexport.widening import widened
 
 # Rounding alone stays under the first figure or creeps past it; it never jumps, nor reaches the second.
 _THRESHOLDS: dict[Precision, tuple[float, float]] = {"fp32": (1e-4, 1e-3), "fp16": (5e-3, 5e-2)}

@@ -14,6 +14,7 @@ from tfexport.export.graph import Builder, constant, inputs
 from tfexport.images import Image
 from tfexport.runtime.layouts import feed
 from tfexport.runtime.onnx_runner import open_session
+from tfexport.widening import widened
 
 FP16_MAX = float(np.finfo(np.float16).max)
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
@@ -60,24 +61,6 @@ def constant_peak(value: ir.Value) -> float:
     """The largest finite magnitude of a floating-point constant. An infinite mask stays one in FP16."""
     array = constant(value) if value.dtype in FLOATS else None
     return 0.0 if array is None else float(np.abs(array).max(initial=0, where=np.isfinite(array)))
-
-
-def widened(model: ir.Model) -> ir.Model:
-    """A copy that computes in FP32 throughout, with the same weights."""
-    copy = model.clone()
-    for node in copy.graph:
-        _widen(node)
-    return copy
-
-
-def _widen(node: ir.Node) -> None:
-    if node.op_type == "Cast" and node.outputs[0].dtype == ir.DataType.FLOAT16:
-        node.attributes.add(ir.AttrInt64("to", ir.DataType.FLOAT))
-    for value in (*inputs(node), *node.outputs):
-        if value.dtype == ir.DataType.FLOAT16:
-            value.type = ir.TensorType(ir.DataType.FLOAT)  # a clone shares the type object with its original
-            if (array := constant(value)) is not None:
-                value.const_value = ir.tensor(array.astype(np.float32))
 
 
 def _keeps_bound(node: ir.Node) -> bool:

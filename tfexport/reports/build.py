@@ -93,5 +93,5 @@ def _engine(engine: EngineRecord) -> Iterator[str]:
 def _check(check: Check) -> Iterator[str]:
     reference = "PyTorch" if check.reference.startswith("PyTorch") else check.reference
     yield f"Matches {reference} on {check.images} image{'s' * (check.images != 1)}. Executed by {check.executed}."
-    shown = _ALWAYS + _WITH_BOXES * bool(check["reference boxes"])
+    shown = _ALWAYS + _WITH_BOXES * bool(check.values.get("reference boxes"))
     yield ", ".join(f"{measure.name} {measure.reading}" for measure in check.measures if measure.name in shown)

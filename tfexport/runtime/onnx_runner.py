@@ -28,6 +28,8 @@ def open_session(model: bytes, cuda_device: int | None = None, as_written: bool 
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     options.enable_mem_pattern = False  # the second run would take all of the first one's memory again
+    # It would move quantizers and round biases, which TensorRT does not.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.log_severity_level = 4  # failures arrive as exceptions
     # Idle workers otherwise spin after each run, on the cores that decode and resize the next frame.
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -37,8 +39,12 @@ def open_session(model: bytes, cuda_device: int | None = None, as_written: bool 
     return ort.InferenceSession(model, options, providers=[*cuda, "CPUExecutionProvider"], enable_fallback=False)
 
 
+class Misrounds(Unavailable):
+    """Before 1.30, the CPU provider rounds FP16 towards zero when it quantizes, which shrinks scores by a quarter."""
+
+
 class OnnxRunner(Runner):
-    def __init__(self, model: bytes, name: str, device: gpus.Device = None) -> None:
+    def __init__(self, model: bytes, name: str, device: gpus.Device = None, widened: bool = False) -> None:
         gpu = gpus.choose(device)
         fault = self._try_cuda(model, name, gpu) if gpu else None
         if fault and device is not None:
@@ -49,7 +55,13 @@ class OnnxRunner(Runner):
         self.on_gpu = gpu is not None and not fault
         if not self.on_gpu:
             self._open(model, name, None)
-        where = f"CUDA on {gpu.name}" if gpu and self.on_gpu else "CPU"
+            release = tuple(map(int, ort.__version__.split(".")[:2]))
+            if self.contract.precision == "int8" and release < (1, 30) and not widened:
+                raise Misrounds(
+                    f"ONNX Runtime {ort.__version__} rounds INT8 wrongly on the CPU, so it cannot run {name}.",
+                    "Use the engine, an FP16 file, or ONNX Runtime 1.30 or newer, which needs Python 3.11.",
+                )
+        where = f"CUDA on {gpu.name}" if gpu and self.on_gpu else "CPU" + ", in FP32" * widened
         self.backend = f"ONNX Runtime {ort.__version__}, {where}" + (f" (no CUDA: {fault})" if fault else "")
 
     def _open(self, model: bytes, name: str, cuda_device: int | None) -> None:
