@@ -30,7 +30,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 # ModelOpt pins other versions of onnx and onnxruntime, so the benchmarks' peer lives apart.
@@ -43,5 +43,5 @@ triton: $(TRITON)/.installed
 
 $(TRITON)/.installed: tests/requirements-triton.txt
 	$(PYTHON) -m venv $(TRITON)
-	$(TRITON)/bin/python -m pip install --quiet --requirement $<
+	$(TRITON)/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
