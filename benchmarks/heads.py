@@ -13,7 +13,7 @@ from common import ROOT, Targets, parser, scratch
 from host import Replaying, host_time_rows
 
 import tfexport
-import tfexport.models
+import tfexport.models.yolo
 from tfexport.core.images import find_files, read_image, stock_photographs
 from tfexport.runtime.loading import open_artifact
 

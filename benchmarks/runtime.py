@@ -12,7 +12,7 @@ from common import Targets, as_checkpoint, measure, parser, scratch
 from host import Replaying, host_time_rows, medians, timed
 
 import tfexport
-import tfexport.models
+import tfexport.models.yolo
 from tfexport.core.images import read_image, stock_photographs
 from tfexport.runtime import gpus
 from tfexport.runtime.compatibility import torch_fault

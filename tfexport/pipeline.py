@@ -9,7 +9,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tfexport import __version__
 from tfexport.artifact.manifest import Check, CheckRecord, EngineRecord, Record, Source
@@ -29,16 +28,17 @@ from tfexport.data.feed import pixels_of
 from tfexport.engines import limits
 from tfexport.engines.plans import build_plan
 from tfexport.engines.toolchain import Toolchain
+from tfexport.export import exporter
 from tfexport.graph.finishing import with_nms
 from tfexport.graph.simulation.sessions import open_graph
+from tfexport.models.loading import load_model
+from tfexport.models.original import Original
+from tfexport.parity.checking import check_against
 from tfexport.parity.comparison import compare
 from tfexport.parity.gate import Expectations
 from tfexport.runtime import tensorrt
 from tfexport.runtime.loading import open_plan
 from tfexport.runtime.runner import Runner
-
-if TYPE_CHECKING:
-    from tfexport.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Job:
 @dataclass(frozen=True)
 class Loaded:
     job: Job
-    model: "Model"
+    model: Original
     options: GraphOptions
 
 
@@ -90,14 +90,12 @@ def make(start: Loaded | Checked) -> BuildResult:
     return run(build(start if isinstance(start, Checked) else check(finish(export(start)))))
 
 
-def load(source: ModelSource, options: LoadOptions, progress: Progress, spin: bool = False) -> "Model":
+def load(source: ModelSource, options: LoadOptions, progress: Progress, spin: bool = False) -> Original:
     """Threads that `spin` make PyTorch a little faster on idle cores, which only a timing needs."""
     with collector_paused():
         progress(f"Loading {source.name}")
-        if not spin:
-            import_torch_without_spinning()
-        from tfexport.models.loading import load_model  # PyTorch loads only now, after every cheap check
-
+        if not (spin or source.is_onnx):
+            import_torch_without_spinning()  # only now, after every cheap check
         return load_model(source, options)
 
 
@@ -117,8 +115,6 @@ def as_checked(job: Job, onnx: OnnxFile, source: Source) -> Checked:
 def export(loaded: Loaded) -> Exported:
     job = loaded.job
     with collector_paused():
-        from tfexport.export import exporter
-
         merge = job.quantization is None or job.quantization.merges_blocks or loaded.options.precision not in EIGHT_BITS
         onnx = exporter.export(
             loaded.model if merge else loaded.model.unmerged(),
@@ -137,19 +133,19 @@ def finish(exported: Exported) -> Finished:
     recorded = model.recorded_score if job.holds_to_record else None
     plain = with_nms(exported.onnx, options.nms)
     if options.precision not in EIGHT_BITS or job.quantization is None:
-        against_pytorch = partial(_against_pytorch, job, model, plain, job.dataset, Expectations(None, recorded))
-        return Finished(job, model.source, plain, against_pytorch)
+        against_original = partial(_against_original, job, model, plain, job.dataset, Expectations(None, recorded))
+        return Finished(job, model.source, plain, against_original)
 
     # The export itself is held to FP16's tolerances, which are far tighter.
     two_images = replace(job.dataset, samples=job.dataset.samples[:2])
-    _check_on_cpu(exported.onnx, partial(_against_pytorch, job, model, exported.onnx, two_images, Expectations()))
+    _check_on_cpu(exported.onnx, partial(_against_original, job, model, exported.onnx, two_images, Expectations()))
     quantized = quantize(exported.onnx, options.precision, job.quantization, job.dataset, job.progress)
     onnx, wanted = with_nms(quantized.onnx, options.nms), Expectations(quantized.summary, recorded)
 
     def against_reference(candidate: Runner) -> Check:
         if quantized.reference:
             return compare(quantized.reference, candidate, quantized.dataset, job.progress, wanted).check
-        return _against_pytorch(job, model, onnx, quantized.dataset, wanted, candidate)
+        return _against_original(job, model, onnx, quantized.dataset, wanted, candidate)
 
     return Finished(job, model.source, onnx, against_reference, quantized, plain)
 
@@ -200,11 +196,9 @@ def _execute(built: Built, engine: EngineRecord) -> dict[str, object]:
     return {"check": passed, "speed": speed, "not_timed": timing.reason}
 
 
-def _against_pytorch(
-    job: Job, model: "Model", onnx: OnnxFile, dataset: Dataset, wanted: Expectations, candidate: Runner
+def _against_original(
+    job: Job, model: Original, onnx: OnnxFile, dataset: Dataset, wanted: Expectations, candidate: Runner
 ) -> Check:
-    from tfexport.parity.checking import check_against
-
     return check_against(model, candidate, onnx, dataset, job.progress, wanted).check
 
 

@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from tfexport.export import exporter
+from tfexport.export import trace as tracing
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,7 +37,7 @@ _traced = {}
 def trace_once(request):
     """Tracing is most of a small build. A test that plants a fault in it is marked `own_trace`."""
 
-    def trace(model, contract, real=exporter.trace):
+    def trace(model, contract, real=tracing.trace):
         classes = tuple(map(type, model.network.modules()))
         key = model.source.sha256 or model.source.name, classes, contract.model_dump_json(exclude={"precision"})
         if key not in _traced:
@@ -46,5 +46,5 @@ def trace_once(request):
 
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("own_trace"):
-            patch.setattr(exporter, "trace", trace)
+            patch.setattr(tracing, "trace", trace)
         yield

@@ -1,6 +1,6 @@
 """What an artifact takes and returns. It travels inside the ONNX file and in the manifest."""
 
-from typing import ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -9,8 +9,11 @@ from tfexport.core.layouts import LAYOUTS, Layout, TensorLayout
 from tfexport.core.options import NmsOptions, Precision, Size
 
 METADATA_KEY = "tfexport"
+IN_GRAPH = ("letterbox", "stretch")  # the resizes that a graph can do itself
 
 Task = Literal["detect", "segment", "pose", "obb", "classify"]
+Resize = Literal["letterbox", "corner", "stretch", "crop"]
+Byte = Annotated[int, Field(ge=0, le=255)]
 Interpolation = Literal["bilinear", "bicubic", "nearest", "opencv"]  # Pillow's filters, or cv2.INTER_LINEAR
 
 
@@ -18,7 +21,7 @@ class TensorSpec(NamedTuple):
     """One input or output of the graph."""
 
     name: str
-    dtype: Literal["uint8", "int32", "float32"]
+    dtype: Literal["uint8", "int32", "float16", "float32"]
     shape: tuple[int, ...]
 
 
@@ -36,6 +39,7 @@ class Head(Stored):
     task: Task = "detect"
     strides: tuple[PositiveInt, ...]  # one for each level; a classifier has none
     queries: PositiveInt | None = None  # in place of a grid: so many candidates, in no fixed order
+    top_k: bool = False  # whether a top-k picks them, so that rounding may swap some for others
     features: tuple[int, ...] = ()  # each level's input channels
     anchors_per_cell: PositiveInt = 1
     channels: tuple[tuple[str, int], ...]  # what the convolutions predict for one anchor, in their order
@@ -63,9 +67,11 @@ class Head(Stored):
 class Preprocessing(Stored):
     """From a frame to what the model was trained on. The runtime resizes, and the graph does the rest."""
 
-    # A letterbox keeps the proportions and pads. A crop resizes as torchvision does, and takes the centre.
-    resize: Literal["letterbox", "stretch", "crop"] = "letterbox"
-    padding: int = Field(default=114, ge=0, le=255)
+    # A letterbox keeps the proportions and pads, around the frame or with the frame in the top left corner.
+    # A crop resizes as torchvision does, and takes the centre.
+    resize: Resize = "letterbox"
+    padding: Byte | tuple[Byte, Byte, Byte] = 114  # one grey, or blue, green and red
+    antialias: bool = False  # whether a letterbox or a stretch shrinks with Pillow's bilinear filter
     before_crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None  # the short side, or both
     interpolation: Interpolation = "bilinear"  # of a crop
     colour_order: Literal["rgb", "bgr"] = "rgb"
@@ -92,8 +98,9 @@ class Preprocessing(Stored):
 
 
 class Contract(Stored):
-    newest_format: ClassVar[int] = 2
-    format: int = 1  # 2 only with queries or unusual preprocessing, which a reader of 1 would silently ignore
+    newest_format: ClassVar[int] = 3
+    # The least that does, since an older reader would silently ignore what it lacks.
+    format: int = 1  # 2 with queries or unusual preprocessing; 3 with antialiasing or a frame in the corner
     layout: Layout = "native"
     batch: PositiveInt
     height: PositiveInt
@@ -113,15 +120,15 @@ class Contract(Stored):
         if "preprocessing" not in given:
             vars(self)["preprocessing"] = usual
         if "format" not in given and (self.head.queries or self.preprocessing != usual):
-            vars(self)["format"] = 2
+            vars(self)["format"] = 3 if self.preprocessing.antialias or self.preprocessing.resize == "corner" else 2
         return self
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Contract":
         if len(self.names) < dict(self.head.channels).get("class", 0):
             raise ValueError("the head has more classes than there are names")
-        if self.frame and (self.tensors.for_other_tool or self.preprocessing.resize != "letterbox"):
-            raise ValueError("only a letterbox in the native layout takes whole frames")
+        if self.frame and (self.tensors.for_other_tool or self.preprocessing.resize not in IN_GRAPH):
+            raise ValueError("only a letterbox or a stretch in the native layout takes whole frames")
         crops = self.preprocessing.resize == "crop"
         if crops != self.classifies or (crops and not self.preprocessing.covers(self.size)):
             raise ValueError("its preprocessing does not give this model's input")

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from tfexport.artifact.contract import Contract
 from tfexport.artifact.manifest import CheckRecord, GraphInfo
-from tfexport.artifact.reading import read_artifact
+from tfexport.artifact.reading import ArtifactFile, read_artifact
+from tfexport.core.errors import BadInput
 from tfexport.core.files import digest, read_bytes
 from tfexport.core.options import StrPath
 
@@ -14,8 +15,10 @@ if TYPE_CHECKING:
 
 
 class Description:
-    def __init__(self, path: StrPath) -> None:
-        self.file = read_artifact(path)
+    def __init__(self, path: StrPath | ArtifactFile) -> None:
+        self.file = path if isinstance(path, ArtifactFile) else read_artifact(path)
+        if self.file.header is not None:
+            raise BadInput(f"{self.file.path} is an engine from Ultralytics.", "Give `tfexport build` its .onnx file.")
         self.path, self.engine = self.file.path, self.file.engine
         self.contract: Contract
         self.facts: GraphInfo

@@ -37,7 +37,9 @@ class OnnxFile:
         except Exception as error:  # protobuf's own
             raise BadInput(f"{path} is not an ONNX file, or is damaged: {summary(error)}", remedy) from error
         if not {METADATA_KEY, INFO_KEY} <= metadata.keys():
-            raise BadInput(f"{path} was not exported by tfexport, so its layout is unknown.", remedy)
+            raise BadInput(
+                f"{path} was not exported by tfexport, so its layout is unknown.", "Give it to `tfexport build` first."
+            )
         where = f"the metadata of {path}"
         contract = parse_stored(Contract, metadata[METADATA_KEY], where, remedy)
         return cls(data, contract, parse_stored(GraphInfo, metadata[INFO_KEY], where, remedy), metadata.get(CHECK_KEY))

@@ -1,10 +1,13 @@
 """Reading an artifact's file. This is the one place that tells an engine from an ONNX file."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tfexport.artifact.manifest import EngineRecord, Record, read_manifest
+from tfexport.artifact.manifest import INFO_KEY, EngineRecord, Record, read_manifest
+from tfexport.artifact.ultralytics_format import split_engine
 from tfexport.core.errors import BadInput
 from tfexport.core.files import digest, read_bytes, user_path
 from tfexport.core.options import StrPath
@@ -15,14 +18,20 @@ class ArtifactFile:
     path: Path
     data: bytes
     record: Record | None = None  # an engine's, from its manifest; an ONNX file describes itself
+    header: Mapping[str, Any] | None = None  # of an engine that Ultralytics wrote; `data` is then its bare plan
+
+    @property
+    def is_foreign(self) -> bool:
+        """Another tool's. Every ONNX file of ours holds that key, which spares parsing it."""
+        return self.header is not None or (self.record is None and INFO_KEY.encode() not in self.data)
 
     @property
     def engine(self) -> EngineRecord | None:
         return self.record.engine if self.record else None
 
 
-def is_artifact(path: Path) -> bool:
-    return path.suffix.lower() in (".onnx", ".engine")
+def is_artifact(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in (".onnx", ".engine")
 
 
 def read_artifact(given: StrPath) -> ArtifactFile:
@@ -33,7 +42,11 @@ def read_artifact(given: StrPath) -> ArtifactFile:
             f"{path} is not an .onnx or .engine file.", "Make one from a checkpoint with `tfexport build MODEL`."
         )
     data = read_bytes(path)
-    return ArtifactFile(path, data, _find_record(path, data) if path.suffix.lower() == ".engine" else None)
+    if path.suffix.lower() != ".engine":
+        return ArtifactFile(path, data)
+    if (theirs := split_engine(data)) and "description" in theirs[0]:  # ours have none, and need their manifest
+        return ArtifactFile(path, theirs[1], None, theirs[0])
+    return ArtifactFile(path, data, _find_record(path, data))
 
 
 def _find_record(path: Path, plan: bytes) -> Record:

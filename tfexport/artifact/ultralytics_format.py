@@ -1,11 +1,12 @@
 """What Ultralytics expects to find in an ONNX file's metadata, and before an engine's plan."""
 
+import contextlib
 import json
 from typing import Any
 
 from tfexport.artifact.contract import Contract
 
-_LENGTH = 4  # bytes
+_LENGTH = 4  # bytes, which hold the length of an engine's JSON
 
 
 def metadata(contract: Contract) -> dict[str, Any]:
@@ -36,3 +37,12 @@ def bare_plan(engine: bytes, contract: Contract) -> bytes:
     if not contract.tensors.ultralytics_metadata:
         return engine
     return engine[_LENGTH + int.from_bytes(engine[:_LENGTH], "little") :]
+
+
+def split_engine(data: bytes) -> tuple[dict[str, Any], bytes] | None:
+    """The metadata and the plan of an engine that Ultralytics wrote."""
+    end = _LENGTH + int.from_bytes(data[:_LENGTH], "little")
+    with contextlib.suppress(ValueError, RecursionError):
+        if end < len(data) and isinstance(metadata := json.loads(data[_LENGTH:end]), dict) and "names" in metadata:
+            return metadata, data[end:]
+    return None

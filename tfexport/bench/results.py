@@ -47,8 +47,8 @@ class Row(Stored):
     precision: str
     variant: str = ""  # another layout, or NMS in the graph
     runtime: str  # PyTorch, ONNX Runtime or TensorRT
-    parameters: int
-    flops: int  # for one image: twice the multiply-adds, attention included
+    parameters: int | None  # unknown for an engine from Ultralytics
+    flops: int | None  # for one image: twice the multiply-adds, attention included
     kernels: KernelSummary | None = None
     not_run: str | None = None
     executed: str | None = None

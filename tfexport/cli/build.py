@@ -14,7 +14,7 @@ _BUILD, _EXPORT = flags.Flags(BuildSetKeywords), flags.Flags(ExportSetKeywords)
 
 @_BUILD
 def build(
-    model: flags.ModelOrOnnx = DEFAULT_MODEL, reports: flags.Reports = None, as_json: flags.Json = False, **given: Any
+    model: flags.Model = DEFAULT_MODEL, reports: flags.Reports = None, as_json: flags.Json = False, **given: Any
 ) -> None:
     """Export a model to ONNX, check it against PyTorch and build a TensorRT engine. Repeat --imgsz for a set."""
     _run(model, _BUILD, given, reports or [], as_json)

@@ -15,11 +15,13 @@ from tfexport.core.keywords import Flag
 from tfexport.core.options import StrPath
 
 _ORDER = (keywords.SHAPE, keywords.PRECISION, keywords.GRAPH, "NMS", keywords.ENGINE, keywords.INPUTS, "Timing")
-_MODELS = "A .pt checkpoint, a model .yaml, or an untrained yolo11{n,s,m,l,x}, plain or with -tf or -tf-p5."
+_MODELS = (
+    "A .pt checkpoint, a model .yaml, a Transformers folder, an .onnx file from Ultralytics or from `export`, "
+    "or an untrained yolo11{n,s,m,l,x}, plain or with -tf or -tf-p5."
+)
 
 Model = Annotated[str, typer.Argument(help=_MODELS)]
-ModelOrOnnx = Annotated[str, typer.Argument(help=f"{_MODELS} Or an .onnx file from `export`.")]
-Artifact = Annotated[Path, typer.Argument(help="An .engine or .onnx file from `tfexport build`.")]
+Artifact = Annotated[Path, typer.Argument(help="An .engine or .onnx file, from `tfexport build` or from Ultralytics.")]
 _REPORT = "Write a .md, .xml (JUnit), .html or .json report. Repeatable."
 Reports = Annotated[list[Path] | None, typer.Option("--report", help=_REPORT, rich_help_panel=keywords.OUTPUT)]
 _JSON = "Print one JSON document on stdout."

@@ -16,12 +16,14 @@ _FLAGS = flags.Flags(VerifyKeywords)
 @_FLAGS
 def verify(
     artifact: flags.Artifact,
-    against: Annotated[str, typer.Option(help="The model that it must match.", rich_help_panel=INPUTS)],
+    against: Annotated[
+        str, typer.Option(help="The model or the .onnx file that it must match.", rich_help_panel=INPUTS)
+    ],
     reports: flags.Reports = None,
     as_json: flags.Json = False,
     **given: Any,
 ) -> None:
-    """Check an artifact against PyTorch. Exits 1 if it differs, and says where."""
+    """Check an artifact against its model. Exits 1 if it differs, and says where."""
     reports = reports or []
     with working(as_json) as progress:
         from tfexport.commands import verify as command

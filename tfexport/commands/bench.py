@@ -2,16 +2,16 @@
 
 import contextlib
 import itertools
+import math
+import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from typing_extensions import Unpack
 
 from tfexport import __version__, pipeline
-from tfexport.artifact.description import Description
-from tfexport.artifact.reading import is_artifact
+from tfexport.artifact.reading import is_artifact, read_artifact
 from tfexport.bench import latency
 from tfexport.bench.baseline import changes_since, parse_slowdown, read_baseline, sizes_in
 from tfexport.bench.monitor import Monitor
@@ -26,9 +26,9 @@ from tfexport.core.images import image_size
 from tfexport.core.installation.commands import Mismatch
 from tfexport.core.keywords import BenchKeywords, BuildSetKeywords
 from tfexport.core.machine import describe_cpu
-from tfexport.core.options import DEFAULT_SIZE, GraphOptions, LoadOptions, Size, StrPath
+from tfexport.core.options import DEFAULT_SIZE, GraphOptions, LoadOptions, Size
 from tfexport.core.progress import Progress, silent
-from tfexport.core.sources import ModelSource
+from tfexport.core.sources import ModelLike, ModelSource
 from tfexport.data.datasets import Dataset, load_dataset
 from tfexport.data.feed import read_frame
 from tfexport.data.samples import any_images
@@ -43,7 +43,7 @@ _PROFILE_ROUNDS = 7
 
 
 @with_keywords
-def benchmark(subjects: Sequence[StrPath] = DEFAULT_MODELS, **options: Unpack[BenchKeywords]) -> Benchmark:
+def benchmark(subjects: Sequence[ModelLike] = DEFAULT_MODELS, **options: Unpack[BenchKeywords]) -> Benchmark:
     """Models are built at every setting; artifacts have their own. Each setting is timed for `seconds`.
 
     With no `sizes`, all models get a calibration file's, or else the baseline's, or else the largest training size.
@@ -51,7 +51,7 @@ def benchmark(subjects: Sequence[StrPath] = DEFAULT_MODELS, **options: Unpack[Be
     device, progress, data = options.get("device"), options.get("progress", silent), options.get("data")
     if not 0 <= (seconds := options.get("seconds", 20) or 0) <= _MOST_SECONDS:
         raise BadInput(f"--seconds is {seconds}.", f"Use a number from 0 to {_MOST_SECONDS}.")
-    paths = list(dict.fromkeys(map(user_path, subjects)))
+    paths = list(dict.fromkeys(user_path(it) if isinstance(it, str | os.PathLike) else it for it in subjects))
     sources = {path: ModelSource.parse(path) for path in paths if not is_artifact(path)}
     names = _distinct([sources[path].stem if path in sources else path.stem for path in paths], paths)
     dataset = load_dataset(data) if data else any_images()
@@ -63,11 +63,11 @@ def benchmark(subjects: Sequence[StrPath] = DEFAULT_MODELS, **options: Unpack[Be
     toolchains = {graph: _toolchain(options, graph) for graph in graphs if sources}
 
     job = pipeline.Job(dataset, None, quantization, progress)
-    built = [(names[it], Description(it)) for it in paths if it not in sources]
-    artifacts = [from_artifact(name, it, dataset if data else None, device, progress) for name, it in built]
-    for name, it in [] if sources else built:
-        ignored = unapplied.graph_options(options, it.contract, it.facts) + unapplied.engine_options(options)
-        notes += unapplied.notes(ignored, f"{name} is already built")
+    files = [(names[it], read_artifact(it)) for it in paths if it not in sources]
+    artifacts = [from_artifact(name, it, dataset if data else None, device, progress) for name, it in files]
+    for case in [] if sources else artifacts:
+        ignored = unapplied.graph_options(options, case.contract, case.facts) + unapplied.engine_options(options)
+        notes += unapplied.notes(ignored, f"{case.row.model} is already built")
     rows: list[Row] = []
     modules: list[ModuleTime] = []
     for graph in graphs:
@@ -109,9 +109,10 @@ def _graphs(
     if not sizes:
         sizes, notes = _common_size(models, settings.loading(options, len(models) > 1), options.get("progress", silent))
     shared = {**options, "keep_float": None} if quantization else options  # beside eight bits, FP16 rows stay plain
-    graphs = []
+    graphs, only_yolo = [], all(it.is_yolo_file for it in models.values())
     for size, batch, precision in itertools.product(sizes, batches or [1], options.get("precisions") or ["fp16"]):
-        graphs += settings.graphs(cast(BuildSetKeywords, {**shared, "batch": batch, "precision": precision}), size)
+        setting = cast(BuildSetKeywords, {**shared, "batch": batch, "precision": precision})
+        graphs += settings.graphs(setting, size, 32 if only_yolo else 1, keeps_proportions=only_yolo)
         require_quantizable(graphs[-1], quantization)
     return list(dict.fromkeys(graphs)), notes
 
@@ -132,12 +133,13 @@ def _common_size(
     sources: Mapping[str, ModelSource], loading: LoadOptions, progress: Progress
 ) -> tuple[list[Size], list[str]]:
     """Times compare only at one size: the largest training size. A note names the models that have another."""
-    trained, stride = dict[str, Size](), 32
+    trained, stride = dict[str, Size](), 1
     for name, source in sources.items():
-        if source.path is None:
+        if source.is_built_in:
+            stride = math.lcm(stride, 32)
             continue
         model = pipeline.load(source, loading, progress, spin=True)
-        stride = max(stride, model.size_multiple)
+        stride = math.lcm(stride, model.size_multiple)
         if own := model.training_size:
             trained[name] = own
     sizes = [*trained.values()] or [DEFAULT_SIZE]
@@ -203,8 +205,8 @@ def _why_not(error: Unavailable) -> str:
 
 
 def _profile(rows: list[Row], runners: dict[int, Runner], progress: Progress) -> list[ModuleTime]:
+    from tfexport.models.profile import module_times
     from tfexport.models.torch_runner import TorchRunner
-    from tfexport.models.yolo.profile import module_times
 
     progress("Timing each module")
     chosen = {index: runner for index, runner in runners.items() if isinstance(runner, TorchRunner)}
@@ -217,7 +219,7 @@ def _profile(rows: list[Row], runners: dict[int, Runner], progress: Progress) ->
     ]
 
 
-def _distinct(names: list[str], paths: list[Path]) -> dict[Path, str]:
+def _distinct(names: list[str], paths: list[Any]) -> dict[Any, str]:
     """Rows and baselines are keyed by name, so files that would share a name and a runtime are numbered."""
     if not paths:
         raise BadInput("there is nothing to benchmark.", "Name at least one model or artifact.")

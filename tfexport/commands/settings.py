@@ -2,25 +2,25 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 from tfexport.calib.options import QuantizationOptions, as_globs, quantization_options, require_precision_support
 from tfexport.core.errors import BadInput, Unavailable
 from tfexport.core.installation.commands import Mismatch
-from tfexport.core.keywords import BuildSetKeywords, EngineKeywords, GraphKeywords, InspectKeywords, PipelineKeywords
+from tfexport.core.keywords import BuildSetKeywords, EngineKeywords, GraphKeywords, PipelineKeywords
 from tfexport.core.options import DEFAULT_SIZE, EIGHT_BITS, GraphOptions, LoadOptions, NmsOptions, Precision, Size
 from tfexport.core.progress import silent
+from tfexport.core.sources import ModelSource
 from tfexport.engines.toolchain import Toolchain, choose_toolchain
 
-
-def as_set(options: InspectKeywords) -> BuildSetKeywords:
-    """The same keywords, with each size as a list of one."""
-    sizes = {name: [it] for name in ("imgsz", "source_size") if (it := options.get(name)) is not None}
-    return cast(BuildSetKeywords, {**options, **sizes})
+if TYPE_CHECKING:
+    from tfexport.models.original import Original
 
 
-def graphs(options: BuildSetKeywords, usual: Size = DEFAULT_SIZE, size_multiple: int = 32) -> list[GraphOptions]:
-    """One for each size. The other two arguments come from the model, once that is loaded."""
+def graphs(
+    options: BuildSetKeywords, usual: Size = DEFAULT_SIZE, size_multiple: int = 32, keeps_proportions: bool = True
+) -> list[GraphOptions]:
+    """One for each size. The other arguments come from the model, once that is loaded."""
     in_graph, precision, batch = (
         options.get("letterbox_in_graph"),
         options.get("precision", "fp16"),
@@ -34,7 +34,7 @@ def graphs(options: BuildSetKeywords, usual: Size = DEFAULT_SIZE, size_multiple:
         size.require_multiple_of(size_multiple)
         found.append(
             GraphOptions(
-                size.fitted_to(frame, size_multiple) if frame else size,
+                size.fitted_to(frame, size_multiple) if frame and keeps_proportions else size,
                 1 if batch is None else batch,
                 precision or "fp16",
                 options.get("optimize") is not False,
@@ -48,9 +48,27 @@ def graphs(options: BuildSetKeywords, usual: Size = DEFAULT_SIZE, size_multiple:
     return list(dict.fromkeys(found))
 
 
-def first_graph(options: BuildSetKeywords) -> GraphOptions:
+def graphs_for(model: "Original", options: BuildSetKeywords) -> list[GraphOptions]:
+    """An ONNX file supplies its fixed batch, and its precision if it holds scales."""
+    from tfexport.models.imported.model import ImportedModel
+
+    if isinstance(model, ImportedModel):
+        if model.quantized and (options.get("precision") in ("fp32", "fp8") or options.get("calib")):
+            raise BadInput(
+                f"{model.source.name} holds INT8 scales of its own, which are kept.",
+                "Leave the precision and --calib out, or pass the floating-point file.",
+            )
+        given = options.get("batch")
+        options = {**options, "batch": model.fixed_batch if given is None else given}
+        options["precision"] = "int8" if model.quantized else options.get("precision", "fp16")
+    usual = DEFAULT_SIZE if options.get("imgsz") else model.usual_size
+    return graphs(options, usual, model.size_multiple, model.keeps_proportions)
+
+
+def first_graph(options: BuildSetKeywords, source: ModelSource) -> GraphOptions:
     """Before the model is loaded. The largest batch depends on the size, which may have to come from the model."""
-    return graphs(options if options.get("imgsz") else {**options, "batch": None})[0]
+    multiple = 32 if source.is_yolo_file else 1
+    return graphs(options if options.get("imgsz") else {**options, "batch": None}, DEFAULT_SIZE, multiple)[0]
 
 
 def loading(options: PipelineKeywords, among_others: bool = False) -> LoadOptions:

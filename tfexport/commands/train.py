@@ -68,6 +68,8 @@ def train(
             "Run `tfexport train yolo11s-tf-p5 --data data.yaml --from yolo11s.pt`, or pass --resume RUN.",
         )
     source = ModelSource.parse(model)
+    if not source.is_yolo_file:
+        raise BadInput(f"`train` does not take {source.name}.", "Name a checkpoint, a model YAML or a built-in model.")
     weights = _starting_checkpoint(source, start_from)
     wanted = None if out is None else runs.require_unused(user_path(out))
     dataset = read_data(data)

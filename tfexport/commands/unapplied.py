@@ -8,7 +8,7 @@ from tfexport.artifact.manifest import GraphInfo
 from tfexport.core.options import Size
 
 
-def graph_options(options: Mapping[str, Any], contract: Contract, info: GraphInfo) -> list[str]:
+def graph_options(options: Mapping[str, Any], contract: Contract, info: GraphInfo | None) -> list[str]:
     """An option that only repeats what the file is does no harm."""
     nms = contract.nms
     own = {
@@ -18,7 +18,7 @@ def graph_options(options: Mapping[str, Any], contract: Contract, info: GraphInf
         "batches": (contract.batch,),
         "precision": contract.precision,
         "precisions": (contract.precision,),
-        "optimize": info.optimized,
+        "optimize": bool(info and info.optimized),
         "layout": contract.layout,
         "branch": "one-to-one" if contract.head.nms_free else "one-to-many",
         "nms": nms is not None,

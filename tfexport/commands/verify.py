@@ -7,21 +7,23 @@ from typing_extensions import Unpack
 from tfexport import pipeline
 from tfexport.artifact.contract import Contract
 from tfexport.artifact.description import Description
+from tfexport.artifact.foreign import ForeignContract
 from tfexport.artifact.manifest import Check, Measure
+from tfexport.artifact.reading import ArtifactFile, read_artifact
+from tfexport.commands import foreign
 from tfexport.commands.signatures import with_keywords
 from tfexport.core.errors import BadInput
 from tfexport.core.keywords import VerifyKeywords
-from tfexport.core.options import GraphOptions, LoadOptions, StrPath
+from tfexport.core.options import Device, GraphOptions, LoadOptions, Size, StrPath
 from tfexport.core.progress import silent
-from tfexport.core.sources import ModelSource
+from tfexport.core.sources import ModelLike, ModelSource
 from tfexport.data.datasets import NoImages, load_dataset
 from tfexport.graph.simulation.sessions import open_graph
 from tfexport.parity.accumulator import Example
+from tfexport.parity.checking import check_against, check_range
 from tfexport.parity.gate import Expectations
 from tfexport.runtime.loading import open_file
 from tfexport.runtime.runner import Runner
-
-_SAME = ("names", "head", "channels", "preprocessing")
 
 
 @dataclass(frozen=True)
@@ -39,47 +41,83 @@ class Verdict:
         return not self.check.failures
 
 
+@dataclass(frozen=True)
+class _Subject:
+    name: str
+    runner: Runner
+    ours: Description | None = None  # None for one of Ultralytics' files
+    notes: tuple[str, ...] = ()
+
+
 @with_keywords
-def verify(artifact: StrPath, against: StrPath, **options: Unpack[VerifyKeywords]) -> Verdict:
+def verify(artifact: StrPath, against: ModelLike, **options: Unpack[VerifyKeywords]) -> Verdict:
     """A failed check is a result, not an exception: read `passed`."""
     if (least := options.get("min_agreement")) is not None and not 0 <= least <= 100:
         raise BadInput(f"the least agreement is {least}.", "Use a number from 0 to 100.")
-    source, described, device = ModelSource.parse(against), Description(artifact), options.get("device")
+    source, subject = ModelSource.parse(against), _opened(read_artifact(artifact), options.get("device"))
+    with subject.runner:
+        return _verify(subject, source, options)
+
+
+def _opened(file: ArtifactFile, device: Device) -> _Subject:
+    if file.header is not None:
+        return _Subject(file.path.name, open_file(file, device))
+    if file.is_foreign:
+        model = foreign.imported(file)
+        notes = ("It was compared anchor by anchor, before its own top-k or NMS.",) * (model.whole is not model.own)
+        return _Subject(file.path.name, model.as_candidate(), None, notes)
+    described = Description(file)
     graph = None if described.engine else described.onnx
-    with open_graph(graph, str(described.path), device) if graph else open_file(described.file, device) as runner:
-        return _verify(described, runner, source, options)
+    return _Subject(
+        file.path.name, open_graph(graph, str(file.path), device) if graph else open_file(file, device), described
+    )
 
 
-def _verify(artifact: Description, runner: Runner, source: ModelSource, options: VerifyKeywords) -> Verdict:
-    ours, stated, progress = artifact.contract, artifact.stated_check, options.get("progress", silent)
+def _verify(subject: _Subject, source: ModelSource, options: VerifyKeywords) -> Verdict:
+    runner, artifact, progress = subject.runner, subject.ours, options.get("progress", silent)
+    ours, (stated, onnx) = runner.contract, (artifact.stated_check, artifact.onnx) if artifact else (None, None)
 
     def not_comparable(measure: Measure, cause: str) -> Verdict:
         check = Check(executed="nothing", reference="nothing", images=0, measures=(measure,), cause=cause)
-        return Verdict(artifact.path.name, source.name, ours, check)
+        return Verdict(subject.name, source.name, ours, check)
 
     try:
         dataset = load_dataset(options.get("data"))
     except NoImages as error:
         return not_comparable(Measure(name="images", value=0, at_least=1), error.cause)
-    model = pipeline.load(
-        source, LoadOptions(options.get("imports") or (), prefers_one_to_one=ours.head.nms_free), progress
-    )
-    from tfexport.parity.checking import check_against, check_range  # it needs PyTorch, which has loaded by now
+    one_to_one = ours.one_to_one if isinstance(ours, ForeignContract) else ours.head.nms_free
+    model = pipeline.load(source, LoadOptions(options.get("imports") or (), prefers_one_to_one=one_to_one), progress)
 
-    same_file = artifact.facts.source_sha256 == model.source.sha256
-    other = None if same_file else stated.model if stated else "another file"
-    theirs = model.contract(GraphOptions(ours.size, ours.batch, ours.precision))
-    if different := [name for name in _SAME if getattr(ours, name) != getattr(theirs, name)]:
+    same_file = artifact is not None and artifact.facts.source_sha256 == model.source.sha256
+    other = None if same_file or artifact is None else stated.model if stated else "another file"
+    batch = getattr(model, "fixed_batch", None) or ours.batch
+    frame = Size(*ours.frame) if ours.frame else None
+    theirs = model.contract(GraphOptions(ours.size, batch, ours.precision, frame=frame))
+    if different := _differences(ours, theirs):
         cause = f"The artifact is of another model: its {' and '.join(different)} are not those of {source.name}."
         measure = Measure(name="contract differences", value=len(different), at_most=0)
         return replace(not_comparable(measure, cause), built_from=other)
 
     wanted = Expectations(stated.quantization if stated else None, model.recorded_score, options.get("min_agreement"))
-    found = check_against(model, runner, artifact.onnx, dataset, progress, wanted, bool(options.get("trace_modules")))
-    check = found.check
-    if check.failures and same_file and (unlike := [it for it in artifact.facts.notes if it not in model.notes]):
+    found = check_against(model, runner, onnx, dataset, progress, wanted, bool(options.get("trace_modules")))
+    check = found.check.model_copy(update={"notes": (*found.check.notes, *subject.notes)})
+    unlike = [it for it in artifact.facts.notes if it not in model.notes] if artifact and source.is_yolo_file else []
+    if check.failures and same_file and unlike:
         cause = f"Pass the --import that it was built with. Its build says: {unlike[0]}"
         check = check.model_copy(update={"cause": cause})
-    if artifact.onnx and ours.precision != "fp32":
-        check = check_range(check, artifact.onnx, dataset, progress)
-    return Verdict(artifact.path.name, source.name, ours, check, found.worst, found.module_errors, other)
+    if onnx and ours.precision != "fp32":
+        check = check_range(check, onnx, dataset, progress)
+    return Verdict(subject.name, source.name, ours, check, found.worst, found.module_errors, other)
+
+
+def _differences(ours: Contract, theirs: Contract) -> list[str]:
+    """An ONNX file does not show what class a head is, nor what its convolutions take and give."""
+
+    def traits(contract: Contract) -> dict[str, object]:
+        head, preprocessing = contract.head, contract.preprocessing.model_dump(exclude={"size_multiple"})
+        picked = isinstance(ours, ForeignContract) and ours.form == "rows" and not theirs.head.queries
+        rows = () if picked else (head.strides, contract.anchors, head.nms_free)
+        outputs = head.task, head.extra, head.keypoints, head.mask_stride, *rows
+        return {"names": contract.names, "head": outputs, "channels": contract.channels, "preprocessing": preprocessing}
+
+    return [name for name, it in traits(ours).items() if it != traits(theirs)[name]]

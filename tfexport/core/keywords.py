@@ -7,7 +7,7 @@ None. Its default is applied where it is read.
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, TypedDict, cast
 
 from tfexport.core.errors import UnknownKeyword
 from tfexport.core.layouts import Layout
@@ -166,3 +166,9 @@ def require_known(given: Iterable[str], known: Collection[str], function: str) -
             near = difflib.get_close_matches(name, known, 1)
             remedy = f"Did you mean {near[0]}?" if near else f"It takes: {', '.join(sorted(known))}."
             raise UnknownKeyword(f"{function} has no option {name!r}.", remedy)
+
+
+def as_set(options: InspectKeywords) -> BuildSetKeywords:
+    """The same keywords, with each size as a list of one."""
+    sizes = {name: [it] for name in ("imgsz", "source_size") if (it := options.get(name)) is not None}
+    return cast(BuildSetKeywords, {**options, **sizes})

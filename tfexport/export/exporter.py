@@ -1,7 +1,8 @@
 """The order of the export's steps."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import onnx_ir as ir
 
@@ -11,7 +12,6 @@ from tfexport.artifact.onnx_file import OnnxFile
 from tfexport.core.images import Image
 from tfexport.core.options import EIGHT_BITS, GraphOptions
 from tfexport.core.progress import Progress
-from tfexport.export.trace import trace
 from tfexport.graph import decoding, precision
 from tfexport.graph.arithmetic import multiply_adds
 from tfexport.graph.attention.fusable import make_fusable
@@ -20,24 +20,33 @@ from tfexport.graph.attention.spellings import restore_softmaxes, simplify_masks
 from tfexport.graph.editing import tidy
 from tfexport.graph.einsum import lower_einsums
 from tfexport.graph.finishing import as_file
-from tfexport.graph.naming import matches, module_of, name_all, require_matches
+from tfexport.graph.naming import matches, module_of, name_all, read_names, require_matches
 from tfexport.graph.ranges import RangeProbe
 from tfexport.graph.rewrites import Rewrite, optimize, rewrites
-from tfexport.models.model import Model
+from tfexport.models.imported.model import ImportedModel
+from tfexport.models.imported.own import OwnFile
+from tfexport.models.original import Original
+
+if TYPE_CHECKING:
+    from tfexport.models.model import Model
+
+Batches = Callable[[Contract], Iterable[Image]]
 
 
 def export(
-    model: Model,
+    model: Original,
     options: GraphOptions,
-    batches: Callable[[Contract], Iterable[Image]],
+    batches: Batches,
     progress: Progress,
     wanted: Callable[[Rewrite], bool] = lambda rewrite: True,
 ) -> OnnxFile:
     """`batches` gives real inputs, which show where FP16's range is too small. Eight bits start from FP16."""
     eight_bits = options.precision in EIGHT_BITS
     contract = model.contract(replace(options, precision="fp16") if eight_bits else options)
-    progress("Tracing the network")
-    graph = trace(model, contract)
+    if isinstance(model, OwnFile):
+        return _in_fp16(model.file, contract, batches, progress)
+    progress("Reading the graph" if isinstance(model, ImportedModel) else "Tracing the network")
+    graph, parameters = graph_of(model, contract)
     lower_einsums(graph)
     restore_softmaxes(graph)
     simplify_masks(graph)
@@ -47,30 +56,60 @@ def export(
     tidy(graph)
     suitable = [it for it in rewrites(work) if options.optimize and (it.suits_eight_bits or not eight_bits)]
     changed = optimize(graph, filter(wanted, suitable))
-    kept, pinned = [], []
+    kept = pinned = tuple[str, ...]()
     if contract.precision != "fp32":
-        progress("Measuring ranges for FP16")
         name_all(graph)
-        kept = precision.out_of_range(graph, RangeProbe(graph, contract).observe(batches(contract)))
-        require_matches(options.keep_fp32, graph)
-        pinned = [node for node in graph.graph if matches(module_of(node), options.keep_fp32)]
-        precision.to_fp16(graph, [*kept, *pinned])
+        kept, pinned = _narrow(graph, contract, options.keep_fp32, batches, progress)
     decoding.spell_out_sigmoids(graph)
     info = GraphInfo(
         source_sha256=model.source.sha256,
-        parameters=sum(parameter.numel() for parameter in model.network.parameters()),
+        parameters=parameters,
         multiply_adds=work // contract.batch,
         transformer_blocks=len(model.transformer_blocks),
         attentions=attentions,
         optimized=options.optimize,
         rewrites=changed,
-        kept_fp32=_modules(kept),
-        pinned_fp32=_modules(pinned),
+        kept_fp32=kept,
+        pinned_fp32=pinned,
         notes=tuple(model.notes),
     )
     tidy(graph)
     name_all(graph)
-    return as_file(graph, contract, info)
+    keeps_scales = isinstance(model, ImportedModel) and model.quantized
+    return as_file(graph, contract.model_copy(update={"precision": "int8"}) if keeps_scales else contract, info)
+
+
+def graph_of(model: Original, contract: Contract) -> tuple[ir.Model, int]:
+    """In FP32, and the number of its parameters."""
+    if isinstance(model, ImportedModel):
+        return model.graph(contract), model.parameters
+    from tfexport.export.trace import trace  # it needs PyTorch
+
+    traced = cast("Model", model)
+    return trace(traced, contract), sum(parameter.numel() for parameter in traced.network.parameters())
+
+
+def _narrow(
+    graph: ir.Model, contract: Contract, globs: Sequence[str], batches: Batches, progress: Progress
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """To FP16. Returns the modules that stay in FP32: for their range, and by name."""
+    progress("Measuring ranges for FP16")
+    kept = precision.out_of_range(graph, RangeProbe(graph, contract).observe(batches(contract)))
+    require_matches(globs, graph)
+    pinned = [node for node in graph.graph if matches(module_of(node), globs)]
+    precision.to_fp16(graph, [*kept, *pinned])
+    return _modules(kept), _modules(pinned)
+
+
+def _in_fp16(file: OnnxFile, contract: Contract, batches: Batches, progress: Progress) -> OnnxFile:
+    """One of our own files, to be quantized. Its rewrites are done."""
+    if file.contract.precision == contract.precision:
+        return file
+    read_names(graph := file.graph())
+    kept, _ = _narrow(graph, contract, (), batches, progress)
+    tidy(graph)
+    name_all(graph)
+    return as_file(graph, contract, file.facts.model_copy(update={"kept_fp32": kept}))
 
 
 def _modules(nodes: Iterable[ir.Node]) -> tuple[str, ...]:

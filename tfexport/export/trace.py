@@ -12,22 +12,20 @@ from onnxscript import optimizer
 
 from tfexport.artifact.contract import Contract
 from tfexport.core.errors import BadInput, summary
-from tfexport.graph.editing import MODULE, TAP, tidy
+from tfexport.graph.editing import IR_VERSION, MODULE, OPSET, TAP, tidy
 from tfexport.models.code import constants
 from tfexport.models.code.blame import blame, lines_of, place, root_cause
 from tfexport.models.code.importing import silenced
 from tfexport.models.model import Model
 from tfexport.models.torch_runner import TorchRunner
 
-OPSET = 19  # the first with FP16 Q/DQ; TensorRT 10.3 reads up to 20
-IR_VERSION = 9
 _NETWORK = "network."
 _STATIC = "Write that line so that no shape or branch depends on a tensor's values, as with torch.where."
 _OPERATORS = "Write that line with other operators."
 
 
 def trace(model: Model, contract: Contract) -> ir.Model:
-    program = _program(model, contract)
+    program = _without_assertions(_program(model, contract))
     try:
         with _tracing():
             exported = torch.onnx.export(
@@ -43,7 +41,8 @@ def trace(model: Model, contract: Contract) -> ir.Model:
     assert exported
     onnx_model: ir.Model = exported.model
     onnx_model.ir_version = IR_VERSION
-    optimizer.fold_constants(onnx_model, onnx_shape_inference=True, input_size_limit=2**31, output_size_limit=2**26)
+    with _tracing():
+        optimizer.fold_constants(onnx_model, onnx_shape_inference=True, input_size_limit=2**31, output_size_limit=2**26)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(onnx_model)
     common.IdentityEliminationPass()(onnx_model)
     tidy(onnx_model)
@@ -79,6 +78,17 @@ def _exported(traceable: torch.nn.Module, images: torch.Tensor) -> torch.export.
             raise
     with constants.replayed(traceable, numbers):
         return torch.export.export(traceable, (images,), strict=False)
+
+
+def _without_assertions(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """They held in the real run at this shape, and what they compute may have no ONNX form."""
+    aten, graph = torch.ops.aten, program.graph
+    if assertions := [it for it in graph.nodes if it.target in (aten._assert_scalar.default, aten._assert_async.msg)]:
+        for node in assertions:
+            graph.erase_node(node)
+        graph.eliminate_dead_code()
+        program.graph_module.recompile()
+    return program
 
 
 def _no_onnx_form(error: BaseException, model: Model) -> BadInput:

@@ -12,6 +12,8 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes import common
 
+OPSET = 19  # the first with FP16 Q/DQ; TensorRT 10.3 reads up to 20
+IR_VERSION = 9
 MODULE = "module"
 TAP = "tap"
 CHANNELS_LAST = (0, 2, 3, 1)

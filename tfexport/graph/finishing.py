@@ -6,7 +6,7 @@ import onnx_ir as ir
 from tfexport import __version__
 from tfexport.artifact import ultralytics_format
 from tfexport.artifact.contract import METADATA_KEY, Contract
-from tfexport.artifact.manifest import INFO_KEY, GraphInfo
+from tfexport.artifact.manifest import CHECK_KEY, INFO_KEY, GraphInfo
 from tfexport.artifact.onnx_file import OnnxFile
 from tfexport.core.errors import CheckFailed, summary
 from tfexport.core.options import NmsOptions
@@ -28,6 +28,14 @@ def as_file(graph: ir.Model, contract: Contract, info: GraphInfo) -> OnnxFile:
             f"the graph is not valid ONNX: {summary(error)}", "Give --keep-float that module, and report this."
         ) from error
     return OnnxFile(data, contract, info)
+
+
+def without_nms(file: OnnxFile) -> OnnxFile:
+    """And without the record of its check, which no other graph may carry."""
+    graph, contract = file.graph(), file.contract.model_copy(update={"nms": None})
+    del graph.graph.outputs[: -len(contract.predictions)]
+    graph.metadata_props.pop(CHECK_KEY, None)
+    return as_file(graph, contract, file.facts)
 
 
 def with_nms(file: OnnxFile, nms: NmsOptions | None) -> OnnxFile:

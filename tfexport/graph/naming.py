@@ -34,6 +34,15 @@ def name_all(model: ir.Model) -> None:
         graph.register_initializer(value)
 
 
+def read_names(model: ir.Model) -> None:
+    """The reverse, for a graph from one of our files that is to be edited and named again."""
+    for node in model.graph:
+        node.meta[MODULE] = module_of(node)
+        for value in node.outputs:
+            if "/" not in str(value.name) and not value.is_graph_output():
+                value.meta[TAP] = value.name
+
+
 def partial_tap(tap: str, channels: slice) -> str:
     """The name of a tensor that equals some channels of a module's output."""
     module, known = parse_tap(tap)

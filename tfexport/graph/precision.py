@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from tfexport.graph.coordinates import coordinate_nodes
 from tfexport.graph.decoding import LEARNED, decoding_nodes
-from tfexport.graph.editing import Builder, constant, inputs
+from tfexport.graph.editing import Builder, constant, inputs, producer, shape
 from tfexport.graph.passes import FP32, STATIC_SHAPES, graph_pass
 from tfexport.graph.ranges import FP16_MAX, constant_peak
 from tfexport.graph.simulation.rounding import SELECTING
@@ -77,4 +77,9 @@ def _convert(build: Builder, value: ir.Value, dtype: ir.DataType) -> ir.Value:
 
 
 def _is_bias(value: ir.Value) -> bool:
-    return all(use.node.op_type in (*LEARNED, "LayerNormalization") and use.idx == 2 for use in value.uses())
+    """It may be next to nothing, as the keys' bias is in attention, and nothing is lost if it becomes zero."""
+    return all(
+        (node.op_type in (*LEARNED, "LayerNormalization") and index == 2)
+        or (node.op_type == "Add" and producer(node.inputs[1 - index], "MatMul") and max(shape(value), default=1) > 1)
+        for node, index in value.uses()
+    )

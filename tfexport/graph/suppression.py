@@ -13,7 +13,7 @@ from tfexport.artifact.contract import Contract
 from tfexport.core.options import MAX_CANDIDATES, NmsOptions
 from tfexport.graph.editing import Builder, shape
 from tfexport.graph.passes import STATIC_SHAPES, graph_pass
-from tfexport.runtime.letterbox import place
+from tfexport.runtime.letterbox import in_graph
 
 ROUNDS = 16  # crowded scenes settle in 4 to 11
 _BOOL, _FLOAT, _HALF, _INT = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT32
@@ -86,8 +86,9 @@ def _settle(build: "_Builder", valid: ir.Value, suppresses: ir.Value) -> tuple[i
 
 def _in_frame(build: "_Builder", rows: ir.Value, contract: Contract) -> ir.Value:
     """A client that sends whole frames gets boxes in their pixels."""
-    assert contract.frame
-    transform, (height, width) = place(*contract.frame, contract.height, contract.width), contract.frame
+    transform = in_graph(contract)
+    assert transform
+    height, width = transform.size
     steps = {
         "Sub": [*transform.offset, 0, 0],
         "Div": [*transform.gain, 1, 1],

@@ -1,7 +1,7 @@
 """PyTorch behind the runner interface: as the reference of every check, and as users deploy it."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 from tfexport.artifact.contract import Contract
 from tfexport.core.errors import BadInput, Unavailable
 from tfexport.models.code.blame import NOT_AS_TRAINED, blame
+from tfexport.models.code.selections import Selections
 from tfexport.models.layouts import to_network_input, to_outputs
 from tfexport.models.model import Model
 from tfexport.runtime.gpus import Gpu
@@ -22,6 +23,7 @@ class TorchRunner(Runner):
     def __init__(self, model: Model, contract: Contract, gpu: Gpu | None = None) -> None:
         self._model, self._name, self.network, self._gpu = model, model.source.name, model.network, gpu
         self.contract = contract.model_copy(update={"layout": "native", "nms": None})
+        self.transformer_blocks = model.transformer_blocks
         weight = next(model.network.parameters())
         self._dtype, self.device, self.on_gpu = weight.dtype, weight.device, gpu is not None
         self.clock = "CUDA events" if gpu else self.clock
@@ -54,7 +56,7 @@ class TorchRunner(Runner):
     def _run(self) -> Outputs:
         try:
             decoded = self._model.predict(self.network_input())
-            outputs = to_outputs(decoded)
+            outputs = to_outputs(decoded, self.contract)
         except Exception as error:  # the forward pass may be the user's own code
             raise BadInput(
                 f"{self._name} does not run in PyTorch at {self.contract.size}: {blame(error, self.network)}",
@@ -67,7 +69,9 @@ class TorchRunner(Runner):
                 "The head must return what its stock class does: for Detect, [batch, 4 + classes, cells].",
             )
         arrays = {spec.name: it.contiguous().cpu().numpy() for spec, it in zip(specs, outputs, strict=True)}
-        return arrays if self.on_gpu else {**arrays, SCORES: decoded.to_scores(decoded.classes).numpy()}
+        if self.on_gpu or decoded.class_ids is not None:
+            return arrays
+        return {**arrays, SCORES: decoded.to_scores(decoded.classes).numpy()}
 
     @torch.no_grad()
     def time_network(self) -> float:
@@ -90,15 +94,21 @@ class TorchRunner(Runner):
         weights = sum(tensor.nbytes for tensor in self.network.state_dict().values())
         return int(weights + torch.cuda.max_memory_allocated(self.device) - resting)
 
+    @property
+    def modules(self) -> list[str]:
+        return [name for name, _ in self.network.named_modules()]
+
     @torch.no_grad()
-    def watch(self, modules: Iterable[str], visit: Callable[[str, np.ndarray], None]) -> None:
-        """Run, and show `visit` each output of these modules as it is made."""
+    def watch(
+        self, modules: Iterable[str], visit: Callable[[str, np.ndarray], None], selections: Sequence[np.ndarray]
+    ) -> None:
+        """Run, and show `visit` each output of these modules as it is made. Each top-k's indices are as given."""
 
         def hook(name: str, _module: object, _inputs: object, output: object) -> None:
             if isinstance(output, Tensor) and output.ndim > 1:
                 visit(name, output.numpy())
 
-        with contextlib.ExitStack() as hooks:
+        with contextlib.ExitStack() as hooks, Selections(selections):
             for name in modules:
                 hooks.enter_context(self.network.get_submodule(name).register_forward_hook(partial(hook, name)))
             self._model.predict(self.network_input())

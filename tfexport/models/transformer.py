@@ -7,6 +7,10 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+
+import tfexport.models.yolo  # noqa: F401 - it imports Ultralytics offline, so it must come first
+
+# isort: split
 from ultralytics.nn.modules import Conv
 
 _MANY_TOKENS = 4096  # past this, all scores at once would take gigabytes

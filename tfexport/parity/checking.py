@@ -1,4 +1,4 @@
-"""The one check that `build`, `verify` and `bench` make: compare with PyTorch and, on a failure, find out why."""
+"""The one check that `build`, `verify` and `bench` make: compare with the original and, on a failure, find out why."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,14 @@ from tfexport.data.datasets import Dataset, Sample
 from tfexport.data.feed import batches
 from tfexport.graph.precision import SAFE_PEAK
 from tfexport.graph.ranges import FP16_MAX
-from tfexport.models.model import Model
-from tfexport.models.torch_runner import TorchRunner
+from tfexport.models.original import Original
 from tfexport.parity.accumulator import Example
 from tfexport.parity.comparison import compare
 from tfexport.parity.diagnosis import diagnose
 from tfexport.parity.divergence import module_errors
 from tfexport.parity.gate import REFERENCE_ACCURACY, Expectations
 from tfexport.parity.overflow import OverflowWatch
+from tfexport.parity.references import open_reference
 from tfexport.runtime.runner import Runner
 
 _RANGE_SAMPLE = 16  # one image in this many shows whether any tensor is near FP16's limit
@@ -35,7 +35,7 @@ class Diagnosis:
 
 
 def check_against(
-    model: Model,
+    model: Original,
     candidate: Runner,
     onnx: OnnxFile | None,
     dataset: Dataset,
@@ -44,7 +44,7 @@ def check_against(
     trace_modules: bool = False,
 ) -> Diagnosis:
     contract = candidate.contract
-    comparison = compare(TorchRunner.reference(model, contract), candidate, dataset, progress, wanted)
+    comparison = compare(open_reference(model, contract), candidate, dataset, progress, wanted)
     check, worst, errors = comparison.check, comparison.worst[0], dict[str, float]()
     if not check["reference boxes"] and contract.trained:
         check = check.model_copy(update={"notes": (*check.notes, *_size_note(model, contract))})
@@ -59,7 +59,7 @@ def check_against(
     return Diagnosis(check, comparison.worst, errors)
 
 
-def _blame_the_reference(check: Check, model: Model, contract: Contract) -> Check:
+def _blame_the_reference(check: Check, model: Original, contract: Contract) -> Check:
     """Matching a reference that does not work proves nothing."""
     sentences = [
         f"In PyTorch itself, {model.source.name} finds next to nothing here, "
@@ -70,7 +70,7 @@ def _blame_the_reference(check: Check, model: Model, contract: Contract) -> Chec
     return check.model_copy(update={"cause": " ".join(sentences)})
 
 
-def _size_note(model: Model, contract: Contract) -> Iterator[str]:
+def _size_note(model: Original, contract: Contract) -> Iterator[str]:
     with contextlib.suppress(BadInput):  # its record is no size
         if (own := model.training_size) and max(own.height, own.width) != max(contract.height, contract.width):
             yield f"It was trained at {own}, and this is {contract.size}: leave --imgsz out."

@@ -16,6 +16,7 @@ from tfexport.parity.accuracy import label_meter
 from tfexport.parity.agreement import Findings
 from tfexport.parity.gate import Expectations
 from tfexport.parity.matching import RowMatcher, matcher_for
+from tfexport.parity.reduction import reduced
 from tfexport.parity.tolerances import tolerance
 from tfexport.runtime.layouts import Prediction, prediction
 from tfexport.runtime.runner import Runner
@@ -51,9 +52,10 @@ def compare(
                 reference.input[:] = batch.pixels[slot : slot + len(reference.input)]
                 expected = reference.run()
             by_slot = {it: prediction(contract, outputs, it) for it in range(slot, contract.batch, len(batch.entries))}
-            totals.add(entry, prediction(reference.contract, expected, own), by_slot)
+            truth = reduced(prediction(reference.contract, expected, own), reference.contract, contract)
+            totals.add(entry, truth, by_slot)
     wanted = wanted or Expectations()
-    limit = tolerance(contract.precision, wanted.quantization)
+    limit = tolerance(contract.precision, wanted.quantization, contract.head.top_k)
     check = Check(
         executed=candidate.backend,
         reference=reference.backend,

@@ -1,4 +1,4 @@
-"""Why a check failed, in the terms of the PyTorch model."""
+"""Why a check failed, in the terms of the original model."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,17 +7,17 @@ from tfexport.artifact.contract import Contract
 from tfexport.artifact.manifest import Check
 from tfexport.core.images import Image
 from tfexport.graph.editing import Array
-from tfexport.models.model import Model
+from tfexport.models.original import Original
 from tfexport.parity.divergence import first_divergent
 
 
 def diagnose(
-    check: Check, model: Model, contract: Contract, image: Image, output: Array, errors: Mapping[str, float]
+    check: Check, model: Original, contract: Contract, image: Image, output: Array, errors: Mapping[str, float]
 ) -> Check:
     """`output` is the artifact's for `image`; `errors` are its graph's for each module, if the graph is at hand."""
     if "signal" in [measure.name for measure in check.failures] and not check["non-finite values"]:
         cause = (
-            "PyTorch's own outputs hardly vary, so matching them proves nothing. "
+            "The reference's own outputs hardly vary, so matching them proves nothing. "
             "Use a trained checkpoint, and images that are not blank."
         )
         return check.model_copy(update={"cause": cause})

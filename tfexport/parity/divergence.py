@@ -1,4 +1,4 @@
-"""Each module's output in the graph, against the same module's in PyTorch."""
+"""Each module's output in the graph, against the same module's in the original."""
 
 import math
 from collections import defaultdict
@@ -14,9 +14,10 @@ from tfexport.graph.editing import Array, Builder, shape
 from tfexport.graph.naming import parse_tap
 from tfexport.graph.probe import Probe
 from tfexport.graph.ranges import FLOATS
+from tfexport.graph.selections import selections
 from tfexport.graph.simulation.rounding import rounded
-from tfexport.models.model import Model
-from tfexport.models.torch_runner import TorchRunner
+from tfexport.models.original import Original
+from tfexport.parity.references import open_reference
 
 # Rounding alone stays under the first figure or creeps past it; it never jumps, nor reaches the second.
 _THRESHOLDS: dict[Precision, tuple[float, float]] = {"fp32": (1e-4, 1e-3), "fp16": (5e-3, 5e-2)}
@@ -24,9 +25,10 @@ _EIGHT_BITS = (0.15, 0.5)
 _JUMP = 4
 
 
-def module_errors(graph: ir.Model, contract: Contract, model: Model, pixels: Image, slot: int) -> dict[str, float]:
+def module_errors(graph: ir.Model, contract: Contract, model: Original, pixels: Image, slot: int) -> dict[str, float]:
     """Relative RMS error on one image of a batch, in the order that the modules finish, with FP16's rounding."""
-    tapped = _tapped(graph, dict(model.network.named_modules()), contract, pixels, slot)
+    reference = open_reference(model, contract)
+    tapped, chosen = _tapped(graph, set(reference.modules), contract, pixels, slot)
     taps: dict[str, list[str]] = defaultdict(list)
     for tap in tapped:
         taps[parse_tap(tap)[0]].append(tap)
@@ -36,9 +38,8 @@ def module_errors(graph: ir.Model, contract: Contract, model: Model, pixels: Ima
         for tap in taps[module]:  # a module's last call is the tapped one
             by_tap[tap] = _error(output[:, parse_tap(tap)[1]], tapped[tap])
 
-    reference = TorchRunner.reference(model, contract)
-    reference.input[0] = pixels[slot]
-    reference.watch(list(taps), record)
+    reference.input[:] = pixels[slot]
+    reference.watch(list(taps), record, chosen)
     errors: dict[str, float] = {}
     for tap, error in by_tap.items():
         if error is not None:
@@ -59,16 +60,19 @@ def first_divergent(errors: Mapping[str, float], precision: Precision) -> str | 
 
 def _tapped(
     graph: ir.Model, modules: Collection[str], contract: Contract, pixels: Image, slot: int
-) -> dict[str, Array]:
+) -> tuple[dict[str, Array], list[Array]]:
+    """And the queries that the graph picked, which the reference is then given too."""
     copy, taps = rounded(graph), {}
+    picked = selections(copy)
     for node in list(copy.graph):
         for value in node.outputs:
             is_tap = parse_tap(str(value.name))[0] in modules and value.dtype in FLOATS
             if is_tap and value.shape and shape(value)[0] == contract.batch:
                 taps[str(value.name)] = Builder(node).slice(value, 0, slot, slot + 1)
     if not taps:
-        return {}
-    return dict(zip(taps, Probe(copy, list(taps.values()), contract, as_written=True).run(pixels), strict=True))
+        return {}, []
+    arrays = Probe(copy, [*taps.values(), *picked], contract, as_written=True).run(pixels)
+    return dict(zip(taps, arrays, strict=False)), [it[slot : slot + 1] for it in arrays[len(taps) :]]
 
 
 def _error(expected: Array, found: Array) -> float | None:

@@ -10,7 +10,7 @@ from tfexport.artifact.manifest import Measure
 from tfexport.parity.tensors import NOMINAL_CELL, best_anchors, finite
 from tfexport.parity.tolerances import Tolerance
 from tfexport.runtime.layouts import Prediction, Rows
-from tfexport.runtime.letterbox import place
+from tfexport.runtime.letterbox import in_graph
 from tfexport.runtime.nms import PostprocessOptions
 
 
@@ -56,8 +56,8 @@ class ExtraErrors:
         expected = PostprocessOptions(nms.conf, nms.iou, nms.max_det, nms.agnostic)(
             prediction.candidates, contract.head
         )
-        if contract.frame:
-            expected[:, :4] = place(*contract.frame, contract.height, contract.width).to_frame(expected[:, :4])
+        if transform := in_graph(contract):
+            expected[:, :4] = transform.to_frame(expected[:, :4])
         if len(expected) != len(selected):
             return False
         cut = expected[-1, 4] if len(expected) == nms.max_det else -1  # a tie for the last place may go either way

@@ -78,6 +78,8 @@ def _raw(totals: ParityAccumulator, limit: Tolerance) -> Iterator[Measure]:
     yield Measure(name="logit error", value=100 * tensors.logit, unit="%", at_most=100 * limit.logit)
     yield Measure(name="largest score error", value=tensors.score, at_most=limit.score)
     yield Measure(name="changed classes", value=100 * tensors.other_class, unit="%", at_most=100 * limit.other_class)
+    if totals.contract.head.top_k:
+        yield Measure(name="unmatched queries", value=100 * tensors.unshared, unit="%", at_most=100 * limit.unmatched)
     yield from totals.extras.measures(limit)
 
 

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from tfexport.artifact.contract import Head
+from tfexport.parity.tensors import finite, logits
 from tfexport.runtime.layouts import Rows
 
 RowMatcher = Callable[[Rows, Rows], Rows]  # it returns the candidate's rows in the reference's order
 
+_MOST_REORDERED = 3840  # TensorRT's largest top-k
+
 
 def matcher_for(head: Head) -> RowMatcher:
-    return by_likeness if head.queries else in_place
+    return by_assignment if 0 < (head.queries or 0) <= _MOST_REORDERED else in_place
 
 
 def in_place(reference: Rows, candidate: Rows) -> Rows:
@@ -19,14 +22,17 @@ def in_place(reference: Rows, candidate: Rows) -> Rows:
     return candidate
 
 
-def by_likeness(reference: Rows, candidate: Rows) -> Rows:
-    """Queries come in no fixed order, since rounding reorders a top-k. The closest pairs are made first."""
-    extent = max(float(np.abs(reference[:, :4]).max()), 1)
-    cost = (reference[:, None, 5] != candidate[:, 5]) * np.minimum(reference[:, None, 4], candidate[:, 4])
-    for column, unit in enumerate([extent] * 4 + [1]):
-        cost += np.abs(reference[:, None, column] - candidate[:, column]) / unit
-    cost, order = np.nan_to_num(cost, nan=1e9, posinf=1e9), np.arange(len(reference))
-    for _ in order:
-        row, column = divmod(int(cost.argmin()), len(candidate))
-        order[row], cost[row], cost[:, column] = column, np.inf, np.inf
-    return candidate[order]
+def by_assignment(reference: Rows, candidate: Rows) -> Rows:
+    """Queries come in no fixed order, since rounding reorders a top-k. The pairs have the least cost in all.
+
+    A root makes one exact pair and one poor one cheaper than two fair ones. So a row that only one side picked
+    does not push others from their partners.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    ours, theirs = finite(reference), finite(candidate)
+    cost = np.abs(logits(ours)[:, None] - logits(theirs)).clip(max=8) / 8 + (ours[:, None, 5] != theirs[:, 5]) / 4
+    extent = max(float(np.abs(ours[:, :4]).max()), 1)
+    for column in range(4):
+        cost += np.abs(ours[:, None, column] - theirs[:, column]) / extent
+    return candidate.take(linear_sum_assignment(np.sqrt(cost))[1], axis=0)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfexport.artifact.contract import Contract
+from tfexport.parity import overlap
 from tfexport.runtime.layouts import Prediction
 
 Output = NDArray[np.float32]  # one image's candidates
@@ -11,6 +12,8 @@ Output = NDArray[np.float32]  # one image's candidates
 NOMINAL_CELL = 8  # pixels, where there is no grid
 _BEST_ANCHORS = 100
 _TIE = 0.97
+_SAME_ROW = 0.5  # IoU
+_UNDISTURBED = 0.75  # of the queries
 _LEAST_SPREAD = 0.25  # FP16 alone rounds a logit of -10 by 0.004, however little the logits vary
 
 
@@ -42,7 +45,7 @@ class TensorErrors:
 
     def __init__(self, contract: Contract) -> None:
         self._levels = [(level.anchors, level.stride) for level in contract.levels] or [(slice(None), NOMINAL_CELL)]
-        self._images = 0
+        self._top_k, self._unshared, self._images = contract.head.top_k, 0, 0
         self._squared_error = np.zeros(len(self._levels))
         self._box_error = np.zeros(len(self._levels))
         self._variance = 0.0
@@ -57,11 +60,13 @@ class TensorErrors:
         reference = predicted.candidates
         self.non_finite += sum(it.size - int(np.count_nonzero(np.isfinite(it))) for it in (reference, candidate))
         reference, candidate = finite(reference), finite(candidate)
+        if self._top_k:
+            candidate = self._of_shared_rows(reference, candidate)
         expected = logits(reference)
         logit_error = logits(candidate) - expected
         box_error = np.abs(candidate[:, :4] - reference[:, :4]).max(axis=1)
         for index, (level, stride) in enumerate(self._levels):
-            self._squared_error[index] += np.mean(logit_error[level] ** 2)
+            self._squared_error[index] += self._mean_square(logit_error[level])
             self._variance += float(expected[level].var()) * len(expected[level]) / len(expected)
             self._box_error[index] += _typical(box_error[level], expected[level]) / stride
         best = best_anchors(reference)
@@ -76,6 +81,24 @@ class TensorErrors:
         self._variation = max(self._variation, float(np.abs(expected - self._first).max()))
         self._images += 1
         return float(np.abs(logit_error).mean())
+
+    def _of_shared_rows(self, reference: Output, candidate: Output) -> Output:
+        """A row that only one side picked has nothing to be compared with. It is counted, and then has no error."""
+        boxes = (it[:, :4] + overlap.MARGIN for it in (reference, candidate))
+        shared = (overlap.iou(*boxes) >= _SAME_ROW) & (reference[:, 5] == candidate[:, 5])
+        best = best_anchors(reference)
+        self._unshared += int(np.count_nonzero(~shared[best]))
+        return np.where(shared[:, None], candidate, reference)
+
+    def _mean_square(self, errors: NDArray[np.float64]) -> float:
+        """Queries attend to each other, so one that is swapped moves the scores of its neighbours a long way."""
+        squares = errors**2
+        return float(np.mean(squares.clip(max=np.quantile(squares, _UNDISTURBED)) if self._top_k else squares))
+
+    @property
+    def unshared(self) -> float:
+        """The share of the reference's best rows that the candidate's top-k did not pick."""
+        return self._unshared / self._best
 
     def signal(self, varied_inputs: bool) -> float:
         """How much the reference's logits vary over anchors and, if the images differ, between them."""

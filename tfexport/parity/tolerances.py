@@ -47,6 +47,7 @@ class Tolerance:
     loss: float  # in points of agreement
     box_spread: float  # the standard deviation of one box's loss
     map_loss: float
+    unmatched: float = 0  # the share of the best queries that only one side's top-k may pick
 
     def score_ratio(self, boxes: float) -> tuple[float, float]:
         """The median of a few boxes is noisy, so its band is wider."""
@@ -81,7 +82,12 @@ _EIGHT_BITS = Tolerance(
 )  # fmt: skip
 
 
-def tolerance(precision: Precision, built: Quantization | None = None) -> Tolerance:
+def tolerance(precision: Precision, built: Quantization | None = None, top_k: bool = False) -> Tolerance:
+    usual = _for_precision(precision, built)
+    return replace(usual, unmatched=1) if top_k else usual
+
+
+def _for_precision(precision: Precision, built: Quantization | None) -> Tolerance:
     """In eight bits, a large budget buys more noise everywhere. So does a model that its build measured as noisy."""
     if precision not in EIGHT_BITS:
         return _FP32 if precision == "fp32" else _FP16

@@ -66,7 +66,8 @@ def _cost_table(setting: str, rows: Sequence[Row]) -> Table:
 
     cells = [
         [
-            *(row.model, row.runtime, f"{row.parameters:,}", f"{row.flops / 1e9:.1f}"),
+            *(row.model, row.runtime, f"{row.parameters:,}" if row.parameters else ""),
+            f"{row.flops / 1e9:.1f}" if row.flops else "",
             f"{row.memory_bytes / 1e6:.0f}" if row.memory_bytes else "",
             *([str(row.kernels.count), f"{row.kernels.traffic_bytes / 1e6:.0f}"] if row.kernels else ["", ""]),
             parity(row),

@@ -1,11 +1,15 @@
 """The page for `inspect`."""
 
+import textwrap
 from collections.abc import Iterator
 
+from tfexport.artifact.contract import Preprocessing
 from tfexport.commands.inspect import InspectedModel, Inspection
 from tfexport.core.installation.wheels import TITLES
 from tfexport.reports.build import describe_model
 from tfexport.reports.page import UNTRAINED, Page, Table
+
+_LONGEST = 400  # characters
 
 
 def inspection_page(inspection: Inspection) -> Page:
@@ -22,30 +26,42 @@ def inspection_page(inspection: Inspection) -> Page:
     tables = [*(_tables(subject) if subject else ()), Table("This machine", ["", ""], rows)]
     for problem in machine.problems:
         tables.append(Table(f"{problem.stops}: not available", [""], [], [problem.cause, *problem.remedy.splitlines()]))
-    title = describe_model(subject.name, subject.contract) if subject else "tfexport"
+    title = subject.name if subject else "tfexport"
+    title = describe_model(title, subject.contract) if subject and subject.contract else title
     summary = [*inspection.notes, *(_summary(subject) if subject else ())]
     return Page(title, summary, tables, {"ok": True, **inspection.model_dump()})
 
 
 def _summary(subject: InspectedModel) -> Iterator[str]:
     contract, facts = subject.contract, subject.facts
-    if not contract.trained:
+    if contract and not contract.trained:
         yield UNTRAINED
-    yield from facts.notes
-    yield f"{facts.parameters:,} parameters, {2 * facts.multiply_adds / 1e9:.3g} GFLOPs for each image"
-    yield f"Layout: {contract.layout}"
-    for role, specs in (("Input", [contract.input]), ("Output", contract.outputs)):
-        yield from (f"{role} {spec.name}: {spec.dtype} {list(spec.shape)}" for spec in specs)
-    if facts.rewrites:
+    yield from (f"{key}: {textwrap.shorten(str(it), _LONGEST)}" for key, it in (subject.stated or {}).items())
+    if facts:
+        yield from facts.notes
+        yield f"{facts.parameters:,} parameters, {2 * facts.multiply_adds / 1e9:.3g} GFLOPs for each image"
+    if contract:
+        yield f"Layout: {contract.layout}. Frames: {_preprocessing(contract.preprocessing)}"
+        for role, specs in (("Input", [contract.input]), ("Output", contract.outputs)):
+            yield from (f"{role} {spec.name}: {spec.dtype} {list(spec.shape)}" for spec in specs)
+    if facts and facts.rewrites:
         yield f"Rewrites: {', '.join(f'{name} ({count})' for name, count in facts.rewrites.items())}"
     if not (subject.engine and subject.engine.kernels):
         yield subject.engine_status
-    if facts.kept_fp32:
+    if facts and facts.kept_fp32:
         yield f"Kept in FP32: {', '.join(facts.kept_fp32)}"
 
 
+def _preprocessing(steps: Preprocessing) -> str:
+    resize = "letterbox, in the top left corner" if steps.resize == "corner" else steps.resize
+    normalized = [f"mean {list(steps.mean)}", f"deviation {list(steps.std)}"] * steps.normalizes
+    return ", ".join([resize, *["antialiased"] * steps.antialias, *normalized])
+
+
 def _tables(subject: InspectedModel) -> Iterator[Table]:
-    contract, head, engine = subject.contract, subject.contract.head, subject.engine
+    if (contract := subject.contract) is None:
+        return
+    head, engine = contract.head, subject.engine
     levels = [
         [str(it.stride), f"{width} x {it.rows} x {it.columns}", str(it.anchors.stop - it.anchors.start)]
         for it, width in zip(contract.levels, head.features or ["?"] * len(head.strides), strict=True)
@@ -53,13 +69,15 @@ def _tables(subject: InspectedModel) -> Iterator[Table]:
     notes = [f"Channels: {', then '.join(f'{count} {name}' for name, count in head.channels)}."]
     if levels:
         notes.append(f"{subject.anchors} anchors, {head.anchors_per_cell} for each cell.")
-    if head.nms_free:
+    if head.queries:
+        notes.append(f"{head.queries} candidates{', picked by a top-k' * head.top_k}{', with no NMS' * head.nms_free}.")
+    elif head.nms_free:
         notes.append("The one-to-one branch, which needs no NMS.")
     yield Table(
         f"Head: {head.kind} ({head.task})", ["Stride", "Features", "Anchors"] if levels else [""], levels, notes
     )
 
-    if attentions := engine.attentions if engine else subject.facts.attentions:
+    if attentions := engine.attentions if engine else subject.facts and subject.facts.attentions:
         fused = {True: "yes", False: "no", None: "unknown"}
         rows = [
             [

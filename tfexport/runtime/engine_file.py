@@ -41,3 +41,15 @@ def require_runtime(name: str, engine: EngineRecord, device: Device) -> tuple[gp
     if here != release and not (engine.version_compatible and here > release and here[0] == release[0]):
         raise to_mend(f"{library.title} on {gpu}", remedy).or_else("Or build the engine again on this machine.")
     return gpu, library
+
+
+def require_foreign_runtime(name: str, device: Device) -> tuple[gpus.Gpu, tensorrt.Library]:
+    """Ultralytics builds with standard TensorRT. Only loading its plan shows for which release and GPU."""
+    if (gpu := gpus.choose(device)) is None:
+        raise Unavailable(
+            f"{name} is an engine from Ultralytics, and no NVIDIA GPU is in use here.",
+            "Run it on the GPU that built it, or pass its .onnx file, which also runs on a CPU.",
+        )
+    if fault := compatibility.tensorrt_fault("tensorrt", gpu):
+        raise fault
+    return gpu, tensorrt.load("tensorrt")

@@ -17,10 +17,12 @@ from tfexport.runtime.runner import Outputs, Runner
 class Engine:
     """A deserialized plan, which lives until the last of its runners closes."""
 
+    contract: Contract
+
     def __init__(
-        self, plan: bytes, contract: Contract, record: EngineRecord, gpu: gpus.Gpu, library: tensorrt.Library
+        self, plan: bytes, contract: Contract | None, record: EngineRecord, gpu: gpus.Gpu, library: tensorrt.Library
     ) -> None:
-        self.contract, self.library = contract, library
+        self.library = library
         self.backend = f"{library.title} on {gpu.name}"
         self.users = 0
         self._cache_name = kernel_cache.name(record, gpu)
@@ -32,12 +34,12 @@ class Engine:
         try:
             with self.context:
                 self._load(plan, record)
+                self.contract = self._described(contract)
         except BaseException:
             self.close()
             raise
 
     def _load(self, plan: bytes, record: EngineRecord) -> None:
-        trt = self.library.trt
         with self.library.logging() as log:
             self._runtime = self.library.start("Runtime", log)
             if record.version_compatible:  # its plan holds the runtime that it was built with
@@ -48,13 +50,6 @@ class Engine:
             raise Unavailable(
                 f"{self.backend} refused the engine: {log.reason}", "Check this machine: `tfexport inspect`."
             )
-        for name, kind, shape in (self.contract.input, *self.contract.outputs):
-            dtype = getattr(trt, kind)
-            found = tuple(self._engine.get_tensor_shape(name)), self._engine.get_tensor_dtype(name)
-            if found != (shape, dtype):
-                raise BadInput(
-                    f"the engine's {name!r} is {found}, but its manifest says {(shape, dtype)}.", "Build it again."
-                )
         self.gpu_bytes: int = len(plan) + self._engine.device_memory_size_v2
         if self.library.flavour == "rtx":  # it compiles kernels on the GPU that runs them
             self._config = self._engine.create_runtime_config()
@@ -62,6 +57,17 @@ class Engine:
             if stored := kernel_cache.read(self._cache_name):
                 self._cache.deserialize(stored)  # refused, and left empty, after a driver or GPU change
             self._config.set_runtime_cache(self._cache)
+
+    def _described(self, contract: Contract | None) -> Contract:
+        assert contract
+        for name, kind, shape in (contract.input, *contract.outputs):
+            dtype = getattr(self.library.trt, kind)
+            found = tuple(self._engine.get_tensor_shape(name)), self._engine.get_tensor_dtype(name)
+            if found != (shape, dtype):
+                raise BadInput(
+                    f"the engine's {name!r} is {found}, but its manifest says {(shape, dtype)}.", "Build it again."
+                )
+        return contract
 
     def new_execution(self) -> Any:
         with self.library.logging() as log:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfexport.artifact.contract import Contract
+from tfexport.artifact.foreign import ForeignContract
 from tfexport.core.images import Image
 from tfexport.runtime.runner import Outputs
 
@@ -19,7 +20,7 @@ class Prediction(NamedTuple):
     candidates: Rows
     prototypes: NDArray[np.float32] | None = None  # [rows, columns, masks]
     selected: Rows | None = None  # by the graph's own NMS, unless that hit a limit
-    scores: NDArray[np.float32] | None = None  # [anchors, classes], which only PyTorch gives
+    scores: NDArray[np.float32] | None = None  # [anchors, classes], where the outputs have every class's
 
     def score_of(self, anchors: NDArray[np.intp], classes: NDArray[np.float32]) -> NDArray[np.float32]:
         """For one class at each of these anchors. Without `scores`, any class is taken to tie with the best."""
@@ -31,10 +32,11 @@ class Prediction(NamedTuple):
 
 def feed(contract: Contract, pixels: Image) -> dict[str, NDArray[Any]]:
     """The graph's input for a batch of uint8 BGR images."""
-    if contract.tensors.takes_pixels:
+    if contract.input.dtype == "uint8":
         return {contract.input.name: pixels}
     planes = (pixels[..., ::-1] if contract.channels == 3 else pixels).transpose(0, 3, 1, 2)
-    return {contract.input.name: np.divide(planes, 255, dtype=np.float32, order="C")}
+    scaled = np.divide(planes, 255, dtype=np.float32, order="C")
+    return {contract.input.name: scaled.astype(contract.input.dtype, copy=False)}
 
 
 def prediction(contract: Contract, outputs: Outputs, slot: int) -> Prediction:
@@ -45,7 +47,9 @@ def prediction(contract: Contract, outputs: Outputs, slot: int) -> Prediction:
     if contract.classifies:
         return Prediction(_whole_image(first, contract))
     if contract.tensors.all_scores:
-        return Prediction(_best_classes(first, len(contract.names)), *(it.transpose(1, 2, 0) for it in rest))
+        prototypes = rest[0].transpose(1, 2, 0).astype(np.float32, copy=False) if rest else None
+        rows, scores = _rows(contract, first.astype(np.float32, copy=False))
+        return Prediction(rows, prototypes, None, scores)
     return Prediction(first, rest[0] if rest else None, None, outputs[SCORES][slot] if SCORES in outputs else None)
 
 
@@ -56,7 +60,19 @@ def _whole_image(probabilities: NDArray[np.float32], contract: Contract) -> Rows
     return rows
 
 
-def _best_classes(channels: NDArray[np.float32], classes: int) -> Rows:
-    centre, half, scores = channels[:2], channels[2:4] / 2, channels[4 : 4 + classes]
-    parts = [centre - half, centre + half, scores.max(axis=0), scores.argmax(axis=0), channels[4 + classes :]]
-    return np.vstack(parts, dtype=np.float32).T
+def _rows(contract: Contract, output: NDArray[np.float32]) -> tuple[Rows, NDArray[np.float32] | None]:
+    """From the first output of Ultralytics' layout, or of one of its own files. And every class's score."""
+    foreign, classes = contract if isinstance(contract, ForeignContract) else None, len(contract.names)
+    form = foreign.form if foreign else "planes"
+    planes = output if form == "planes" else output.T
+    boxes, rest, scores = planes[:4], [planes[4:]], None
+    if form != "rows":
+        start = 4 + (form == "objectness")
+        scores = planes[start : start + classes]
+        scores = planes[4:5] * scores if form == "objectness" else scores
+        rest = [scores.max(axis=0), scores.argmax(axis=0), planes[start + classes :]]
+    if foreign is None or foreign.centres:
+        boxes = np.vstack([boxes[:2] - boxes[2:] / 2, boxes[:2] + boxes[2:] / 2])
+    if foreign and foreign.relative:
+        boxes = boxes * np.array([[contract.width], [contract.height]] * 2, np.float32)
+    return np.vstack([boxes, *rest], dtype=np.float32).T, None if scores is None else scores.T

@@ -7,19 +7,22 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tfexport.artifact.contract import Preprocessing
+from tfexport.artifact.contract import Contract, Preprocessing, Resize
 from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
+from tfexport.runtime.antialiasing import shrink
 
 
 class FrameTransform:
     """Where a frame of one size lies in an input of another."""
 
-    def __init__(self, frame_height: int, frame_width: int, height: int, width: int, stretch: bool = False) -> None:
+    def __init__(
+        self, frame_height: int, frame_width: int, height: int, width: int, resize: Resize = "letterbox"
+    ) -> None:
         ratio = min(height / frame_height, width / frame_width)
         rows, columns = max(round(frame_height * ratio), 1), max(round(frame_width * ratio), 1)
-        rows, columns = (height, width) if stretch else (rows, columns)
-        top, left = (height - rows) // 2, (width - columns) // 2
+        rows, columns = (height, width) if resize == "stretch" else (rows, columns)
+        top, left = (0, 0) if resize == "corner" else ((height - rows) // 2, (width - columns) // 2)
         self.window = slice(top, top + rows), slice(left, left + columns)
         # At an odd whole factor, as from 1080p to 640, bilinear weights are 1 and 0: picking pixels is the same.
         factor = frame_height // rows
@@ -57,6 +60,11 @@ class FrameTransform:
 place = lru_cache(maxsize=256)(FrameTransform)
 
 
+def in_graph(contract: Contract) -> FrameTransform | None:
+    """Where the graph puts its input, if it takes whole frames."""
+    return contract.frame and place(*contract.frame, contract.height, contract.width, contract.preprocessing.resize)
+
+
 class Preprocessor:
     """One image of a runner's input, which frames are resized straight into."""
 
@@ -77,16 +85,26 @@ class Preprocessor:
         return transform.then(self._inner) if self._inner else transform
 
     def _fit(self, frame: Image) -> FrameTransform:
-        transform = place(*frame.shape[:2], *self._pixels.shape[:2], self._wanted.resize == "stretch")
+        transform = place(*frame.shape[:2], *self._pixels.shape[:2], self._wanted.resize)
         if transform is not self._transform:  # a camera's frames leave the border as it is
-            self._pixels.fill(self._wanted.padding)
+            self._pad(transform)
             self._transform = transform
         window = self._pixels[transform.window]
         if window.shape == frame.shape:
             np.copyto(window, frame)
+        elif self._wanted.antialias:
+            shrink(frame, window)
         else:
             cv2.resize(frame, window.shape[1::-1], dst=window, interpolation=transform.interpolation)
         return transform
+
+    def _pad(self, transform: FrameTransform) -> None:
+        if self._pixels[transform.window].shape == self._pixels.shape:
+            return
+        if isinstance(padding := self._wanted.padding, int):
+            self._pixels.fill(padding)
+        else:
+            self._pixels[:] = np.full(self._pixels.shape[1:], padding, np.uint8)  # whole rows are copied fastest
 
     def _with_our_channels(self, frame: Image) -> Image:
         given, wanted = frame.shape[2], self._pixels.shape[2]

@@ -6,7 +6,7 @@ from tfexport.artifact.reading import ArtifactFile, read_artifact
 from tfexport.artifact.ultralytics_format import bare_plan
 from tfexport.core.installation.imports import onnxruntime_crash
 from tfexport.core.options import Device, StrPath
-from tfexport.runtime.engine_file import require_runtime
+from tfexport.runtime.engine_file import require_foreign_runtime, require_runtime
 from tfexport.runtime.runner import Runner
 
 
@@ -15,6 +15,12 @@ def open_artifact(path: StrPath, device: Device = None) -> Runner:
 
 
 def open_file(file: ArtifactFile, device: Device = None) -> Runner:
+    if file.header is not None:
+        gpu, library = require_foreign_runtime(str(file.path), device)
+        from tfexport.runtime.engine_runner import EngineRunner
+        from tfexport.runtime.foreign_engine import ForeignEngine
+
+        return EngineRunner(ForeignEngine(file, gpu, library))
     if file.record and file.engine:
         return open_plan(file.data, str(file.path), file.record.contract, file.engine, device)
     return open_onnx(file.data, str(file.path), device)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from tfexport.artifact import foreign
 from tfexport.artifact.contract import METADATA_KEY, Contract
 from tfexport.artifact.stored import parse_stored
 from tfexport.core.errors import BadInput, CheckFailed, Unavailable, summary
@@ -20,6 +21,7 @@ from tfexport.runtime.layouts import feed
 from tfexport.runtime.runner import Outputs, Runner
 
 _CUDA = "CUDAExecutionProvider"
+_FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16"}
 
 
 def open_session(model: bytes, cuda_device: int | None = None, as_written: bool = False, spin: bool = True) -> Any:
@@ -43,6 +45,15 @@ def open_session(model: bytes, cuda_device: int | None = None, as_written: bool 
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     cuda = [] if cuda_device is None else [(_CUDA, {"device_id": cuda_device, "use_tf32": 0})]
     return ort.InferenceSession(model, options, providers=[*cuda, "CPUExecutionProvider"], enable_fallback=False)
+
+
+def _foreign(session: Any, model: bytes, name: str) -> Contract:
+    metadata, inputs = foreign.from_text(session.get_modelmeta().custom_metadata_map), session.get_inputs()
+    image = foreign.image_input(name, metadata, [(it.name, _FLOATS.get(it.type, it.type), it.shape) for it in inputs])
+    with foreign.trying(name):
+        arrays = session.run(None, {image.name: foreign.trial_image(image)})
+    outputs = {it.name: array for it, array in zip(session.get_outputs(), arrays, strict=True)}
+    return foreign.foreign_contract(name, metadata, image, outputs, foreign.precision_of(metadata, image, model))
 
 
 class OnnxRunner(Runner):
@@ -77,12 +88,13 @@ class OnnxRunner(Runner):
             raise BadInput(f"ONNX Runtime cannot load {name}: {summary(error)}", remedy) from error
         stored = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         if stored is None:
-            raise BadInput(f"{name} was not exported by tfexport, so its layout is unknown.", remedy)
-        self.contract = parse_stored(Contract, stored, f"the metadata of {name}", remedy)
-        shapes = {it.name: tuple(it.shape) for it in (*self._session.get_inputs(), *self._session.get_outputs())}
+            self.contract = _foreign(self._session, model, name)
+        else:
+            self.contract = parse_stored(Contract, stored, f"the metadata of {name}", remedy)
+            shapes = {it.name: tuple(it.shape) for it in (*self._session.get_inputs(), *self._session.get_outputs())}
+            if shapes != {spec.name: spec.shape for spec in (self.contract.input, *self.contract.outputs)}:
+                raise BadInput(f"the tensors of {name}, {shapes}, are not those that its metadata describes.", remedy)
         self._names = [spec.name for spec in self.contract.outputs]
-        if shapes != {spec.name: spec.shape for spec in (self.contract.input, *self.contract.outputs)}:
-            raise BadInput(f"the tensors of {name}, {shapes}, are not those that its metadata describes.", remedy)
         self.input = np.zeros(self.contract.input_shape, np.uint8)
 
     def _try_cuda(self, model: bytes, name: str, gpu: gpus.Gpu) -> str | None:

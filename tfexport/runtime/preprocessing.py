@@ -8,16 +8,15 @@ import numpy as np
 
 from tfexport.artifact.contract import Contract
 from tfexport.core.images import Image
-from tfexport.runtime.letterbox import FrameTransform, Preprocessor, place
+from tfexport.runtime.letterbox import FrameTransform, Preprocessor, in_graph
 
 _BLUR = 0.6  # with the steps on either side of it, as wide as Pillow's filter
 _LONGEST = 8  # times the short side; more of a thin strip would be enlarged only to be cut off
 
 
 def preprocessor_for(contract: Contract, pixels: Image) -> Preprocessor:
-    in_graph = place(*contract.frame, contract.height, contract.width) if contract.frame else None
     kind = CentreCrop if contract.preprocessing.resize == "crop" else Preprocessor
-    return kind(pixels, contract.preprocessing, in_graph)
+    return kind(pixels, contract.preprocessing, in_graph(contract))
 
 
 class BatchFiller:

@@ -71,7 +71,7 @@ def _require_parsable(name: str, contract: Contract) -> None:
 
 
 def _config(contract: Contract) -> str:
-    kept = PostprocessOptions()
+    kept, resize = PostprocessOptions(), contract.preprocessing.resize
     return f"""\
 [property]
 gie-unique-id=1
@@ -88,8 +88,8 @@ batch-size={contract.batch}
 
 net-scale-factor={1 / 255}
 model-color-format={_COLOUR_FORMATS[contract.channels]}
-maintain-aspect-ratio=1
-symmetric-padding=1
+maintain-aspect-ratio={int(resize != "stretch")}
+symmetric-padding={int(resize == "letterbox")}
 # Bilinear, as in training.
 scaling-filter=1
 

@@ -12,7 +12,7 @@ from tfexport.core.installation import wheels
 from tfexport.core.installation.commands import Mismatch, pip_install, requirements_list, short
 
 _RUNTIME_LIST = ("cv2", "filelock", "numpy", "onnxruntime", "platformdirs", "pydantic", "rich")
-_BUILD_LIST = ("faster_coco_eval", "matplotlib", "onnx", "onnx_ir", "pynvml", "yaml")
+_BUILD_LIST = ("faster_coco_eval", "matplotlib", "onnx", "onnx_ir", "pynvml", "scipy", "yaml")
 
 
 def explain(error: ImportError) -> Unavailable | None:
@@ -31,6 +31,8 @@ def missing(module: str) -> Unavailable:
     cause = f"this command needs the package {module}, which is not installed."
     if module in _RUNTIME_LIST:
         return Unavailable(cause, pip_install("-r", short(requirements_list("runtime"))).text)
+    if module == "transformers":
+        return Unavailable(cause, pip_install("tfexport[transformers]").text)
     if module not in _BUILD_LIST:
         return Unavailable(cause, "Install tfexport with its dependencies, without --no-deps.")
     remedy = pip_install("-r", short(requirements_list("build"))).text

@@ -1,6 +1,7 @@
 """What executes a graph for a check: ONNX Runtime or, where that cannot load, NumPy."""
 
 import copy
+import sys
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ def open_session(model: ir.Model, gpu: int | None = None, as_written: bool = Fal
     from tfexport.runtime import onnx_runner
 
     return onnx_runner.open_session(serialized(model), gpu, as_written, spin=False)
+
+
+def describe_runtime() -> str:
+    return (
+        _NumpyRunner.backend if onnxruntime_crash() else f"ONNX Runtime {sys.modules['onnxruntime'].__version__}, CPU"
+    )
 
 
 def open_runner(model: ir.Model, contract: Contract, name: str, device: Device, how: str = "in FP32") -> Runner:

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
+
+from tfexport.models.code.results import tensors_in
 
 _READS = frozenset(
     getattr(Tensor, it)
@@ -56,14 +57,13 @@ class _Recording(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        tensors = [it for it in tree_leaves((args, kwargs)) if isinstance(it, Tensor)]
+        tensors = tensors_in([args, kwargs])
         varying = [it for tensor in tensors for it in (tensor, tensor._base) if it is not None and it in self._varying]
         if func in _READS:
             self.numbers.append(_FROM_THE_IMAGE if varying else result)
         elif varying and not (func in _SUMMARIES and self._varying[varying[0]] in _GUARDS):
-            for made in tree_leaves(args[:1] if result is None else result):  # as after `table[0] = x`
-                if isinstance(made, Tensor):
-                    self._varying.update({it: func for it in (made, made._base) if it is not None})
+            for made in tensors_in(args[:1] if result is None else [result]):  # as after `table[0] = x`
+                self._varying.update({it: func for it in (made, made._base) if it is not None})
         return result
 
 

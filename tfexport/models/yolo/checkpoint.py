@@ -46,7 +46,7 @@ class Checkpoint:
         try:
             content = restore(self.records, code)
             network = _network_in(content, self.name)
-            _prepare(network)
+            prepare(network)
         except BadInput:
             raise
         except Exception as error:
@@ -92,7 +92,7 @@ def missing_code(name: str, classes: list[str], code: Code) -> BadInput:
     )
 
 
-def _prepare(network: nn.Module) -> None:
+def prepare(network: nn.Module) -> None:
     """Not with its own `float`: a fork's may expect another release of PyTorch, or parts that this network lacks."""
     if "criterion" in network._modules:
         del network.criterion

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from tfexport.core.errors import BadInput
 from tfexport.core.options import LoadOptions
+from tfexport.models.code.results import same
 from tfexport.models.yolo.checkouts import open_checkout
 from tfexport.models.yolo.imports import meant_for, split_checkouts
-from tfexport.models.yolo.trial import same
 from tfexport.models.yolo.user_code import Code
 
 if TYPE_CHECKING:

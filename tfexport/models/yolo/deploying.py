@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from tfexport.artifact.manifest import listing
 from tfexport.core.errors import summary
 from tfexport.models.code.importing import silenced
+from tfexport.models.code.results import same, scratch_copy
 from tfexport.models.yolo import releases
-from tfexport.models.yolo.trial import same, scratch_copy
 
 # These read the BatchNorm of their branches, so they come before the network's `fuse`.
 _CONVERTERS = (

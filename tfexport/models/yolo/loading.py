@@ -1,6 +1,7 @@
 """From a checkpoint, a model YAML or a built-in name to a `YoloModel`."""
 
 import contextlib
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,9 @@ from tfexport.core.options import DEFAULT_SIZE, LoadOptions
 from tfexport.core.sources import ModelSource
 from tfexport.models.checkpoints.restoring import NeedsCode, UnknownLayer
 from tfexport.models.code.blame import blame
+from tfexport.models.code.results import own_copy
 from tfexport.models.yolo import architecture, heads, recorded, releases
-from tfexport.models.yolo.checkpoint import Checkpoint, missing_code, unknown_layers
+from tfexport.models.yolo.checkpoint import Checkpoint, missing_code, prepare, unknown_layers
 from tfexport.models.yolo.choosing import with_its_code
 from tfexport.models.yolo.heads.kind import HeadKind
 from tfexport.models.yolo.model import YoloModel
@@ -51,9 +53,28 @@ def _untrained(config: architecture.Config, name: str, source: Source, options: 
 
 
 def _as_trained(saved: Checkpoint, source: Source, options: LoadOptions, code: Code) -> YoloModel:
-    network: Any
     network, content = saved.open(code)
-    namesakes = Namesakes(network, code)
+    return _tried(network, content, source, options, code, Namesakes(network, code).withdraw)
+
+
+def load_object(held: Any, source: Source, options: LoadOptions) -> YoloModel:
+    """A `YOLO` or `RTDETR` object, or the network in one. Its own classes run it."""
+    network = held if isinstance(getattr(held, "model", None), nn.Sequential) else getattr(held, "model", None)
+    if not isinstance(network, nn.Module):
+        raise BadInput(f"this {source.name} object holds no PyTorch network.", "Pass the path of its .onnx file.")
+    prepare(network := own_copy(network))
+    content = vars(held).get("ckpt") or {}
+    return _tried(network, content, source, options, Code(), lambda _: False)
+
+
+def _tried(
+    network: Any,
+    content: Mapping[str, Any],
+    source: Source,
+    options: LoadOptions,
+    code: Code,
+    mend: Callable[[Exception], bool],
+) -> YoloModel:
     kind = _prepared_kind(network, source.name, options, code)
     with contextlib.suppress(Exception), torch.no_grad():  # the export says why
         network.eval()  # a layer may then cache a table, as LeViT's attention does
@@ -65,7 +86,7 @@ def _as_trained(saved: Checkpoint, source: Source, options: LoadOptions, code: C
     def repair(error: Exception) -> bool:
         if isinstance(error, NeedsCode):
             raise missing_code(source.name, sorted({str(error), *unknown_layers(network)}), code)
-        return namesakes.withdraw(error)
+        return mend(error)
 
     # A network that does not run is left to the export, which says why at the size that was asked for.
     if trial := try_out(network, recorded.parse_size(size) or DEFAULT_SIZE, repair):

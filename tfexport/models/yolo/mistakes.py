@@ -26,7 +26,7 @@ _COLOURS = "The colour channels are reversed: the graph reads its BGR input as R
 @torch.no_grad()
 def recognise(model: "YoloModel", contract: Contract, image: Image, output: np.ndarray) -> str | None:
     """`output` is what the artifact gave for `image`."""
-    if contract.classifies:
+    if not contract.levels:
         return None
     found, levels = torch.from_numpy(output[:, :6]), []
     with model.head.register_forward_pre_hook(lambda _, arguments: levels.extend(arguments[0])):
@@ -50,7 +50,7 @@ def recognise(model: "YoloModel", contract: Contract, image: Image, output: np.n
 
 
 def _run(model: "YoloModel", contract: Contract, image: Image) -> Tensor:
-    return to_outputs(model.predict(to_network_input(torch.from_numpy(image[None]), contract)))[0][0, :, :6]
+    return to_outputs(model.predict(to_network_input(torch.from_numpy(image[None]), contract)), contract)[0][0, :, :6]
 
 
 def _reorderings(output: Tensor, contract: Contract) -> Iterator[tuple[str, Tensor]]:
@@ -70,7 +70,7 @@ def _head_mistakes(model: "YoloModel", contract: Contract, levels: list[Tensor])
         return
 
     def decode(sides: Tensor, logits: Tensor) -> Tensor:
-        return to_outputs(head.decode(sides, logits))[0]
+        return to_outputs(head.decode(sides, logits), contract)[0]
 
     branches = head.branch("cv2", levels), head.branch("cv3", levels)
     sides, logits = map(by_anchor, branches)

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tfexport.artifact.contract import Contract, Head, Preprocessing
+from tfexport.artifact.contract import Contract
+from tfexport.artifact.fitting import contract_for
 from tfexport.artifact.manifest import Source
 from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
-from tfexport.core.options import DEFAULT_SIDE, GraphOptions, Size
+from tfexport.core.options import DEFAULT_SIDE, DEFAULT_SIZE, GraphOptions, Size
 from tfexport.models.code.devices import OnTheCpu
+from tfexport.models.code.results import scratch_copy
 from tfexport.models.layouts import Decoded
 from tfexport.models.yolo import recorded, releases
 from tfexport.models.yolo.deploying import deploy
@@ -25,7 +27,7 @@ from tfexport.models.yolo.mistakes import recognise
 from tfexport.models.yolo.own_layers import made_as
 from tfexport.models.yolo.traced import ExportedNetwork
 from tfexport.models.yolo.transforms import Transforms
-from tfexport.models.yolo.trial import Trial, scratch_copy
+from tfexport.models.yolo.trial import Trial
 from tfexport.models.yolo.user_code import Code
 
 _CLASSIFIER_SIDE = 224
@@ -81,8 +83,12 @@ class YoloModel:
     @property
     def usual_size(self) -> Size:
         """What to build when no size is asked for."""
-        side = DEFAULT_SIDE if self.kind.describe(self.head).strides else _CLASSIFIER_SIDE
+        side = _CLASSIFIER_SIDE if self.kind.describe(self.head).task == "classify" else DEFAULT_SIDE
         return self.training_size or Size(side, side)
+
+    @property
+    def keeps_proportions(self) -> bool:
+        return self.kind.preprocessing(self.kind.describe(self.head), DEFAULT_SIZE).resize != "stretch"
 
     def predict(self, planes: Tensor) -> Decoded:
         with self.running():
@@ -126,7 +132,7 @@ class YoloModel:
     def deployed(self) -> "YoloModel":
         """With BatchNorm folded, as Ultralytics predicts."""
         network = copy.deepcopy(self._deployed[0])
-        network.model[-1].shape = None  # its cached anchors may be for another device and precision
+        releases.forget_anchors(network.model[-1])  # they may be for another device and precision
         return replace(self, network=network)
 
     def unmerged(self) -> "YoloModel":
@@ -148,43 +154,6 @@ class YoloModel:
 
     def contract(self, options: GraphOptions) -> Contract:
         head = self.kind.describe(self.head)
-        preprocessing = self.transforms.at(options.size, Preprocessing.usual(head, options.size))
-        options.size.require_multiple_of(preprocessing.size_multiple)
-        _require_suitable(head, preprocessing, options, self.source.name)
-        return Contract(
-            layout=options.layout,
-            frame=(options.frame.height, options.frame.width) if options.frame else None,
-            batch=options.batch,
-            height=options.size.height,
-            width=options.size.width,
-            channels=self.channels,
-            precision=options.precision,
-            head=head,
-            names=self._names(dict(head.channels)["class"]),
-            trained=self.trained,
-            preprocessing=preprocessing,
-        )
-
-    def _names(self, count: int) -> tuple[str, ...]:
-        names = getattr(self.network, "names", None) or {}
-        by_index = {str(key): name for key, name in (names.items() if isinstance(names, Mapping) else enumerate(names))}
-        return tuple(str(by_index.get(str(index), index)) for index in range(count))
-
-
-def _require_suitable(head: Head, preprocessing: Preprocessing, options: GraphOptions, name: str) -> None:
-    if head.task != "detect" and (options.nms or options.tensors.boxes_only):
-        raise BadInput(
-            f"{'--nms' if options.nms else '--layout ' + options.layout} returns plain boxes only, "
-            f"and the task of {name} is {head.task}.",
-            "Leave it out.",
-        )
-    if head.task == "classify" and options.frame:
-        raise BadInput(f"{name} is a classifier, whose frames are cropped.", "Leave --letterbox-in-graph out.")
-    if options.tensors.ultralytics_metadata:
-        usual = Preprocessing.usual(head, options.size)
-        if (preprocessing.before_crop, preprocessing.interpolation) != (usual.before_crop, usual.interpolation):
-            raise BadInput(
-                f"{name} was saved with a Resize or CenterCrop of its own, and Ultralytics gives every exported "
-                "classifier its default ones.",
-                "Leave --layout out, and run the artifact with `Detector` or `predict`.",
-            )
+        preprocessing = self.transforms.at(options.size, self.kind.preprocessing(head, options.size))
+        names = getattr(self.network, "names", None)
+        return contract_for(options, self.source.name, head, preprocessing, names, self.channels, self.trained)

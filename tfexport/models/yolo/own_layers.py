@@ -10,8 +10,9 @@ from ultralytics.nn import tasks
 
 from tfexport.core.errors import BadInput
 from tfexport.models.code.blame import blame
+from tfexport.models.code.results import scratch_copy, tensors_in
 from tfexport.models.yolo import arguments, releases
-from tfexport.models.yolo.trial import input_channels, scratch_copy, tensors_in
+from tfexport.models.yolo.trial import input_channels
 
 _SIDE = 256  # at which Ultralytics measures the strides
 _HOW = "docs/forks.md says how a class is given its channels."

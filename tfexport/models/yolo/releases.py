@@ -93,7 +93,8 @@ def builds_on(kind: type, *names: str) -> bool:
 def reset(network: Any) -> None:
     """Undo what validation or an export left in the head, and add what an older release did not save."""
     head = network.model[-1]
-    vars(head).update(shape=None, export=False, xyxy=False, dynamic=False)
+    vars(head).update(export=False, xyxy=False, dynamic=False)
+    forget_anchors(head)
     for layer in network.modules():
         if isinstance(layer, nn.GELU):
             vars(layer).setdefault("approximate", "none")
@@ -103,6 +104,10 @@ def reset(network: Any) -> None:
         if "i" in inspect.signature(head._make_grid).parameters:  # from YOLOv5 6.0 on, it is a cache
             head._buffers.pop("anchor_grid", None)
             head.anchor_grid = list(head.grid)
+
+
+def forget_anchors(head: Any) -> None:
+    vars(head).update(shape=None, shapes=[])
 
 
 def has_branch(head: Any, one_to_one: bool) -> bool:

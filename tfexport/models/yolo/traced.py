@@ -1,6 +1,7 @@
 """The network with its layout around it, as it is traced. Each shortcut is first held to the network's own results."""
 
 import contextlib
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from tfexport.artifact.contract import Contract
-from tfexport.models.layouts import in_colour_order, normalized, to_network_input, to_outputs, to_planes
+from tfexport.models.code.results import noise, same, scratch_copy
+from tfexport.models.layouts import from_layout, in_colour_order, to_outputs, to_planes
 from tfexport.models.operators import InPlainOperators
 from tfexport.models.yolo.heads.kind import HeadKind
-from tfexport.models.yolo.trial import noise, same, scratch_copy
 
 
 class ExportedNetwork(nn.Module):
@@ -36,14 +37,11 @@ class ExportedNetwork(nn.Module):
                     self.network.model[-1], self._decodes = kind.decoder(self.network.model[-1], contract, tapped), True
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if self._contract.tensors.takes_pixels:
-            images = (to_planes if self._scales else to_network_input)(images, self._contract)
-        else:
-            images = normalized(in_colour_order(images, "rgb", self._contract), self._contract)
+        images = (to_planes if self._scales else from_layout)(images, self._contract)
         with InPlainOperators():
             result = self.network(images.contiguous())
         decoded = result if self._decodes else self._kind.read(self.network.model[-1], result)
-        return to_outputs(decoded, self._contract.layout)
+        return to_outputs(decoded, self._contract, self._contract.layout)
 
     def _answer(self, network: Any, image: Tensor, levels: list[Any]) -> list[Tensor]:
         network.model[-1].register_forward_pre_hook(lambda _, given: levels.extend(_cloned(given)))
@@ -78,4 +76,4 @@ def _with_input_scaling(network: Any) -> Any:
 
 def _cloned(values: Any) -> Any:
     """Heads write into the list that they are given."""
-    return type(values)(map(_cloned, values)) if isinstance(values, list | tuple) else values.clone()
+    return type(values)(map(_cloned, values)) if isinstance(values, list | tuple) else copy.deepcopy(values)

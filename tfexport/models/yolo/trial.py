@@ -1,10 +1,9 @@
 """One small forward pass, which shows what a network takes and reads, whatever its YAML and attributes say."""
 
-import copy
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +11,9 @@ from torch.overrides import TorchFunctionMode
 
 from tfexport.core.options import Size
 from tfexport.models.code.devices import OnTheCpu
-
-M = TypeVar("M", bound=nn.Module)
+from tfexport.models.code.results import noise, scratch_copy, tensors_in
 
 _SMALL = Size(128, 128)  # a multiple of every stride in use
-_ROUNDING = 1e-3  # of a tensor's spread; FP32 in another order stays a hundred times below it
 
 
 @dataclass(frozen=True)
@@ -45,32 +42,6 @@ def try_out(network: Any, size: Size, repair: Callable[[Exception], bool] = lamb
                 if not repair(error):
                     break
     return None
-
-
-def noise(*shape: int) -> Tensor:
-    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
-
-
-def scratch_copy(network: M) -> M:
-    """With the same weights, to be run once: layers may cache what they see."""
-    return copy.deepcopy(network, {id(it): it for it in network.parameters()})
-
-
-def same(expected: Any, found: Any) -> bool:
-    """Whether two results hold the same tensors, but for rounding."""
-    ours, theirs = ([it.float() for it in tensors_in([result])] for result in (expected, found))
-    return [it.shape for it in ours] == [it.shape for it in theirs] and all(
-        (a - b).norm() <= _ROUNDING * ((a - a.mean()).norm() + 1e-2 * a.norm())
-        for a, b in zip(ours, theirs, strict=True)
-    )
-
-
-def tensors_in(values: Iterable[Any]) -> Iterable[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple | Mapping):
-            yield from tensors_in(value.values() if isinstance(value, Mapping) else value)
 
 
 def input_channels(config: Mapping[str, Any]) -> int:

@@ -9,16 +9,17 @@ from tfexport.models.yolo.heads.detect import AnchorFree
 from tfexport.models.yolo.heads.kind import HeadKind
 from tfexport.models.yolo.heads.oriented import Oriented
 from tfexport.models.yolo.heads.pose import Keypoints
+from tfexport.models.yolo.heads.queries import Queries
 from tfexport.models.yolo.heads.segment import Masks
 from tfexport.models.yolo.releases import builds_on
 
-KINDS = (Classifier(), AnchorBased(), Masks(), Keypoints(), Oriented(), AnchorFree())  # the first that fits
+KINDS = (Classifier(), Queries(), AnchorBased(), Masks(), Keypoints(), Oriented(), AnchorFree())  # the first that fits
 SUPPORTED = (
-    "tfexport takes YOLO models that detect (v5 to v26), segment, find poses or oriented boxes, or classify. "
-    "It does not take RT-DETR or open-vocabulary models."
+    "tfexport takes YOLO models that detect (v5 to v26), segment, find poses or oriented boxes, or classify, "
+    "and RT-DETR. It does not take open-vocabulary models."
 )
 # They have the parts of a supported head, but take or give more.
-_OTHERS = ("Depth", "Panoptic", "RTDETRDecoder", "SemanticSegment", "WorldDetect", "YOLOEDetect")
+_OTHERS = ("Depth", "Panoptic", "SemanticSegment", "WorldDetect", "YOLOEDetect")
 
 
 def kind_of(head: Any, model_name: str) -> HeadKind:

@@ -6,18 +6,9 @@ import torch
 from torch import Tensor
 
 from tfexport.artifact.contract import Contract, Head
-from tfexport.models.layouts import Decoded
+from tfexport.models.layouts import Decoded, to_corners
 from tfexport.models.yolo import releases
-from tfexport.models.yolo.heads.kind import (
-    Branch,
-    Decoder,
-    HeadKind,
-    by_anchor,
-    cells,
-    input_channels,
-    output_channels,
-    to_corners,
-)
+from tfexport.models.yolo.heads.kind import Branch, Decoder, HeadKind, by_anchor, cells, input_channels, output_channels
 
 
 class BoxDecoder(Decoder):

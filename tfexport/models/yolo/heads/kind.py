@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tfexport.artifact.contract import Contract, Head
+from tfexport.artifact.contract import Contract, Head, Preprocessing
+from tfexport.core.options import Size
 from tfexport.models.layouts import Decoded
 from tfexport.models.yolo import releases
 
@@ -32,6 +33,9 @@ class HeadKind(ABC):
     def decoder(self, head: Any, contract: Contract, tapped: bool = False) -> "Decoder | None":
         """A module to trace in the head's place, for a leaner graph. It is used only if it gives the same results."""
         return self.decoder_class(head, contract, tapped) if self.decoder_class else None
+
+    def preprocessing(self, head: Head, size: Size) -> Preprocessing:
+        return Preprocessing.usual(head, size)
 
     def follow_weights(self, head: Any) -> None:  # noqa: B027 - a kind may keep no counts
         """Set a stock head's counts, such as `nc`, to what its convolutions give."""
@@ -100,10 +104,6 @@ def by_anchor(levels: Iterable[Tensor]) -> Tensor:
 def cells(rows: int, columns: int) -> Tensor:
     """The x and y of each cell, row by row."""
     return torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1)
-
-
-def to_corners(centre: Tensor, size: Tensor) -> Tensor:
-    return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
 
 def input_channels(branches: Any, levels: int) -> tuple[int, ...]:

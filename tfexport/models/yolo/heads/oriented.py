@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from tfexport.artifact.contract import Head
-from tfexport.models.layouts import Decoded
+from tfexport.models.layouts import Decoded, to_corners
 from tfexport.models.yolo import releases
 from tfexport.models.yolo.heads.detect import AnchorFree, BoxDecoder
-from tfexport.models.yolo.heads.kind import Branch, by_anchor, to_corners
+from tfexport.models.yolo.heads.kind import Branch, by_anchor
 
 
 class OrientedDecoder(BoxDecoder):

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import torch
 
 from tfexport.models.torch_runner import TorchRunner
-from tfexport.models.transformer import TransformerBlock
 
 _BLOCK_PARTS = ("conv_in", "conv_qkv", "proj", "norm1", "ffn", "norm2")
 
@@ -32,8 +31,10 @@ def _one_pass(runner: TorchRunner) -> dict[str, tuple[str, float]]:
             torch.cuda.synchronize(runner.device)
         return time.perf_counter() * 1e3
 
-    layers = {f"model.{index}": layer for index, layer in enumerate(runner.network.get_submodule("model").children())}
-    blocks = {name: layer for name, layer in layers.items() if isinstance(layer, TransformerBlock)}
+    layers = dict(runner.network.named_children())
+    if (body := layers.pop("model", None)) is not None:
+        layers |= {f"model.{name}": layer for name, layer in body.named_children()}
+    blocks = {name: layer for name, layer in layers.items() if name in runner.transformer_blocks}
     parts = {
         f"{name}.{part}": module
         for name, block in blocks.items()

@@ -1,0 +1,1 @@
+"""ONNX files as models: Ultralytics' and its forks', and our own. Nothing here needs PyTorch."""

@@ -1,0 +1,20 @@
+"""The original model behind the runner interface, whether PyTorch or ONNX Runtime computes it."""
+
+from typing import TYPE_CHECKING, cast
+
+from tfexport.artifact.contract import Contract
+from tfexport.models.imported.base import OnnxModel
+from tfexport.models.imported.reference import GraphReference
+from tfexport.models.original import Original
+
+if TYPE_CHECKING:
+    from tfexport.models.model import Model
+    from tfexport.models.torch_runner import TorchRunner
+
+
+def open_reference(model: Original, contract: Contract) -> "GraphReference | TorchRunner":
+    if isinstance(model, OnnxModel):
+        return model.reference(contract)
+    from tfexport.models.torch_runner import TorchRunner
+
+    return TorchRunner.reference(cast("Model", model), contract)
