@@ -32,6 +32,11 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def scalar(value: ir.Value | None) -> float | None:
+    array = constant(value)
+    return None if array is None or array.size != 1 else float(array.item())
+
+
 def inputs(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 

@@ -35,4 +35,5 @@ def by_assignment(reference: Rows, candidate: Rows) -> Rows:
     extent = max(float(np.abs(ours[:, :4]).max()), 1)
     for column in range(4):
         cost += np.abs(ours[:, None, column] - theirs[:, column]) / extent
-    return candidate.take(linear_sum_assignment(np.sqrt(cost))[1], axis=0)
+    partners: Rows = candidate.take(linear_sum_assignment(np.sqrt(cost))[1], axis=0)
+    return partners

@@ -82,9 +82,7 @@ def _model(network: Any, processor: Any, source: Source) -> WrappedModel:
         "--source-size gives the input your frames' proportions."
     )
     notes = (note,) * (keeps_proportions and preprocessing.resize == "stretch")
-    return WrappedModel(
-        network, call, source, preprocessing, config.id2label, size, True, keeps_proportions, notes
-    )
+    return WrappedModel(network, call, source, preprocessing, config.id2label, size, True, keeps_proportions, notes)
 
 
 def _size_multiple(config: Any) -> int:

@@ -4,6 +4,7 @@ Ultralytics decodes with the anchors last. TensorRT keeps feature maps with thei
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -59,10 +60,10 @@ class Arranger:
         if node.op_type in _ELEMENTWISE or node.op_type in ("Concat", "Softmax"):
             if any(len(shape(it)) != len(order) and constant(it) is None for it in inputs(node)):
                 return None
-            axis = (
-                {} if node.op_type in _ELEMENTWISE else {"axis": order.index(attribute(node, "axis", -1) % len(order))}
-            )
-            return build.op(node.op_type, [self.arranged(it, order) for it in inputs(node)], result, **axis)  # type: ignore[arg-type]
+            along: dict[str, Any] = {}
+            if node.op_type not in _ELEMENTWISE:
+                along["axis"] = order.index(attribute(node, "axis", -1) % len(order))
+            return build.op(node.op_type, [self.arranged(it, order) for it in inputs(node)], result, **along)
         if node.op_type == "Transpose":
             return self.arranged(source, tuple(attribute(node, "perm")[it] for it in order))
         if span := _span(node, x):

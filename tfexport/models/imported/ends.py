@@ -16,6 +16,7 @@ from tfexport.graph.editing import (
     producer,
     replace,
     resized,
+    scalar,
     shape,
     sole_consumer,
     tidy,
@@ -110,7 +111,7 @@ def _corners(build: Builder, boxes: ir.Value) -> ir.Value:
     joined = producer(scaled.inputs[0], "Concat") if scaled and constant(scaled.inputs[1]) is not None else None
     if scaled and joined and len(joined.inputs) == 2 and shape(scaled.inputs[1])[-1:] == (1,):
         half, size = producer(joined.inputs[0], "Div"), producer(joined.inputs[1], "Sub")
-        total = producer(half.inputs[0], "Add") if half and np.array_equal(constant(half.inputs[1]), 2) else None
+        total = producer(half.inputs[0], "Add") if half and scalar(half.inputs[1]) == 2 else None
         if total and size and set(total.inputs) == set(size.inputs):
             return build.op("Mul", [_joined(build, inputs(size)[::-1]), scaled.inputs[1]])
     return _mixed(build, boxes, 1, [-0.5, -0.5, 0.5, 0.5])
