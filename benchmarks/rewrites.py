@@ -9,7 +9,7 @@ from functools import partial
 from common import engine_milliseconds, listing_toolchain
 
 from tfexport.core.errors import advisory
-from tfexport.core.options import GraphOptions, Size
+from tfexport.core.options import GraphOptions, LoadOptions, Size
 from tfexport.core.progress import silent
 from tfexport.core.sources import ModelSource
 from tfexport.data.datasets import load_dataset
@@ -31,7 +31,7 @@ options = arguments.parse_args()
 names = tuple(it.name for it in rewrites(0))
 variants = {"all": ((), True), **{f"without {name}": ((name,), True) for name in names}}
 variants |= {"without TensorRT-RTX's dilation": ((), False), "none": (names, False)}
-model = load(ModelSource.parse(options.model), (), "native", silent)
+model = load(ModelSource.parse(options.model), LoadOptions(), silent)
 settings, batches = (
     GraphOptions(Size.parse(options.imgsz), options.batch),
     partial(pixels_of, load_dataset(None).samples),

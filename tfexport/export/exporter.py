@@ -54,8 +54,11 @@ def export(
     work = multiply_adds(graph)
     make_fusable(graph)
     tidy(graph)
-    suitable = [it for it in rewrites(work) if options.optimize and (it.suits_eight_bits or not eight_bits)]
-    changed = optimize(graph, filter(wanted, suitable))
+    keeps_scales = isinstance(model, ImportedModel) and model.quantized
+    suitable = [
+        it for it in rewrites(work, options.keep_fp32) if it.suits_eight_bits or not (eight_bits or keeps_scales)
+    ]
+    changed = optimize(graph, filter(wanted, suitable if options.optimize else ()))
     kept = pinned = tuple[str, ...]()
     if contract.precision != "fp32":
         name_all(graph)
@@ -75,7 +78,6 @@ def export(
     )
     tidy(graph)
     name_all(graph)
-    keeps_scales = isinstance(model, ImportedModel) and model.quantized
     return as_file(graph, contract.model_copy(update={"precision": "int8"}) if keeps_scales else contract, info)
 
 

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import logging
+import re
 from collections.abc import Iterator
 
 import onnx_ir as ir
@@ -20,6 +21,7 @@ from tfexport.models.model import Model
 from tfexport.models.torch_runner import TorchRunner
 
 _NETWORK = "network."
+_FIRST_LAYERS = re.compile(r"^(\w+)\.slice\(None, -?\d+, None\)")  # the tracer's name for `self.model[:-1]`
 _STATIC = "Write that line so that no shape or branch depends on a tensor's values, as with torch.where."
 _OPERATORS = "Write that line with other operators."
 
@@ -105,7 +107,7 @@ def _place(model: Model, scopes: list[str], stack_trace: str) -> str:
 
 
 def _modules_in(scopes: list[str], model: Model) -> list[str]:
-    inside = [name.removeprefix(_NETWORK) for name in scopes if name.startswith(_NETWORK)]
+    inside = [_FIRST_LAYERS.sub(r"\1", name.removeprefix(_NETWORK)) for name in scopes if name.startswith(_NETWORK)]
     return list(filter(model.keeps_its_output, inside))
 
 

@@ -4,8 +4,9 @@ A node is `<module>/<operator>_<number>`. A tensor that equals a module's output
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 import onnx_ir as ir
 
@@ -74,3 +75,9 @@ def require_matches(globs: Sequence[str], model: ir.Model, layers: Sequence[str]
 def module_of(node: ir.Node) -> str:
     """The module of a node, in a graph being edited or in one read from a file."""
     return str(node.meta[MODULE]) if MODULE in node.meta else (node.name or "").rpartition("/")[0]
+
+
+def common_module(nodes: Iterable[ir.Node]) -> str:
+    """The innermost one that holds them all."""
+    levels = zip(*(module_of(it).split(".") for it in nodes), strict=False)
+    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))

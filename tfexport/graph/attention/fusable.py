@@ -72,6 +72,8 @@ class _Scores:
         self.bias = self.bias and _regrouped(self.build, self.bias, before, batch)
 
     def _add(self, kind: str, term: ir.Value) -> None:
+        if (known := constant(term)) is not None and not known.any():  # a mask that hides nothing
+            return
         start = self.bias or (None if kind == "Add" else self.build.constant(0, np.float32))
         self.bias = _computed(self.build, kind, start, term) if start else term
 

@@ -1,6 +1,6 @@
 """Exact rewrites that remove kernels which only move data. Each matches structure, never names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,8 +11,14 @@ from tfexport.graph.passes import FP32, STATIC_SHAPES, graph_pass
 from tfexport.graph.rewrites import (
     batch_norm,
     best_class,
+    constant_weights,
+    deformable,
     gather_heads,
+    inverse_sigmoid,
+    padding,
     pooled_concat,
+    pooled_part,
+    projections,
     read_whole,
     repeated_split,
     split_convolution,
@@ -30,8 +36,8 @@ class Rewrite(NamedTuple):
     merges_blocks: bool = False  # it changes the layers that a calibration file of 0.1 has scales for
 
 
-def rewrites(traced_multiply_adds: int) -> list[Rewrite]:
-    """In the order that they run."""
+def rewrites(traced_multiply_adds: int, pinned: Sequence[str] = ()) -> list[Rewrite]:
+    """In the order that they run. `pinned` are the globs of modules that are to stay in FP32."""
     return [
         Rewrite("fold_batch_norm", batch_norm.apply, merges_blocks=True),
         Rewrite("repeated_split", repeated_split.apply, merges_blocks=True),
@@ -40,8 +46,16 @@ def rewrites(traced_multiply_adds: int) -> list[Rewrite]:
         Rewrite("split_convolution", split_convolution.apply, suits_eight_bits=False),
         Rewrite("upsample", upsample.apply, suits_eight_bits=False),  # a transposed convolution has no such kernel
         Rewrite("pooled_concat", pooled_concat.apply),
+        Rewrite("pooled_part", pooled_part.apply, suits_eight_bits=False),
         Rewrite("gather_heads", gather_heads.apply),
         Rewrite("token_major", token_major.apply),
+        # In eight bits, a convolution with no padding of its own may have an offset on its input.
+        Rewrite("padding", padding.apply, suits_eight_bits=False),
+        Rewrite("constant_weights", constant_weights.apply),
+        # In eight bits each layer stays apart, so that the budget can return it alone.
+        Rewrite("projections", partial(projections.apply, apart=pinned), suits_eight_bits=False),
+        Rewrite("deformable", deformable.apply),
+        Rewrite("inverse_sigmoid", inverse_sigmoid.apply),
         Rewrite("best_class", best_class.apply),
     ]
 
