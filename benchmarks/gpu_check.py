@@ -42,9 +42,8 @@ class Check:
 
     def run(self, arguments):
         """The output of a Python command, and what went wrong with it, if anything."""
-        kept = {"TFEXPORT_TEST_TRAINED": str(self._folder / "trained")}  # so that each head is trained once
         paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-        environment = {**kept, **os.environ, "PYTHONPATH": paths, "PYTHONFAULTHANDLER": "1", "COLUMNS": "160"}
+        environment = {**os.environ, "PYTHONPATH": paths, "PYTHONFAULTHANDLER": "1", "COLUMNS": "160"}
         with (self._folder / "output").open("w+", errors="replace") as output:
             command, streams = [sys.executable, *map(str, arguments)], {"stdout": output, "stderr": subprocess.STDOUT}
             try:

@@ -4,7 +4,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from filelock import FileLock
 
 import tfexport
 import tfexport.models.yolo  # imports Ultralytics offline, before any test does
@@ -69,17 +68,11 @@ def yolo11n(data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def learned(tmp_path_factory):
     """For a kind of head: a checkpoint that finds generated shapes, its validation images, and its FP16 artifact."""
-    kept = os.environ.get("TFEXPORT_TEST_TRAINED")  # a folder that keeps the checkpoints between runs
-    run = tmp_path_factory.getbasetemp()
-    shared = run.parent if "PYTEST_XDIST_WORKER" in os.environ else run  # so that each kind is trained once
-    folder, out = Path(kept or shared / "trained"), tmp_path_factory.mktemp("heads")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder, out = tmp_path_factory.mktemp("trained"), tmp_path_factory.mktemp("heads")
 
     @functools.cache
     def make(kind):
-        path = folder / f"{kind}.pt"
-        with FileLock(path.with_suffix(".lock")):
-            model = path if path.exists() else trained.trained(kind, folder)
+        model = trained.trained(kind, folder)
         images, imgsz = trained.validation_images(kind, folder), 96 if kind == "classify" else (64, 96)
         artifact = tfexport.build(model, imgsz=imgsz, out=out, builder="rtx", device="cpu")
         return SimpleNamespace(model=model, images=images, imgsz=imgsz, artifact=artifact)

@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
@@ -30,12 +28,11 @@ needs_onnxruntime = pytest.mark.skipif(bool(onnxruntime_crash()), reason="ONNX R
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
     """For a kind of head: a checkpoint that finds generated shapes, their images, and a way to build it here."""
-    folder = Path(os.environ.get("TFEXPORT_TEST_TRAINED") or tmp_path_factory.mktemp("trained"))
+    folder = tmp_path_factory.mktemp("trained")
 
     @functools.cache
     def make(kind="detect"):
-        path, images = folder / f"{kind}.pt", trained.validation_images(kind, folder)
-        model = path if path.exists() else trained.trained(kind, folder)
+        model, images = trained.trained(kind, folder), trained.validation_images(kind, folder)
         imgsz = 96 if kind == "classify" else (64, 96)
 
         def build(**options):

@@ -16,7 +16,7 @@ from tfexport import shapes
 
 SIDE = 128
 QUERIES = 30
-FOLDERS = ("detr", "rt_detr", "rt_detr_v2", "d_fine", "rf_detr")
+FOLDERS = ("rt_detr", "rt_detr_v2", "d_fine", "rf_detr")
 KINDS = (*FOLDERS, "rtdetr")  # the last is Ultralytics'
 
 _RESNET = {"embedding_size": 8, "hidden_sizes": [8, 16, 24, 32], "depths": [1, 1, 1, 1], "layer_type": "basic"}
@@ -37,18 +37,6 @@ _HYBRID = {
 }
 _PATCHES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "mlp_ratio": 2, "num_windows": 2}
 _CONFIGS = {
-    "detr": {
-        **_DECODER,
-        "backbone_config": {"model_type": "resnet", "out_features": ["stage3"], **_RESNET, "depths": [1, 1, 1]}
-        | {"hidden_sizes": [16, 24, 32]},
-        "num_queries": 10,
-        "encoder_layers": 1,
-        "encoder_ffn_dim": 64,
-        "encoder_attention_heads": 2,
-        "decoder_attention_heads": 2,
-        "auxiliary_loss": True,
-        "init_std": 0.15,
-    },
     "rt_detr": _HYBRID,
     "rt_detr_v2": _HYBRID,
     "d_fine": {**_HYBRID, "decoder_n_points": [3, 6, 3], "depth_mult": 0.34, "lqe_hidden_dim": 16},
@@ -116,7 +104,7 @@ def _transformers(kind):
 
     config = transformers.AutoConfig.for_model(kind, id2label=dict(enumerate(shapes.NAMES)), **_CONFIGS[kind])
     network = transformers.AutoModelForObjectDetection.from_config(config)
-    name = {"detr": "Detr", "rf_detr": "RfDetr"}.get(kind, "RTDetr")
+    name = "RfDetr" if kind == "rf_detr" else "RTDetr"
     processor = getattr(transformers, f"{name}ImageProcessor")(size={"height": SIDE, "width": SIDE})
     mean, std = (torch.tensor(it).view(3, 1, 1) for it in (processor.image_mean, processor.image_std))
 

@@ -1,6 +1,13 @@
-"""Tiny networks of each kind, trained for a few seconds on generated shapes so that they really detect them."""
+"""Tiny networks of each kind, trained on generated shapes so that they really detect them.
+
+tests/stored/trained keeps them. `python -m tests.support.trained KIND...` trains them again.
+"""
 
 import copy
+import shutil
+import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import yaml
@@ -9,6 +16,7 @@ from ultralytics.cfg import get_cfg
 from ultralytics.data import ClassificationDataset, YOLODataset
 
 from tests.support.networks import save
+from tests.support.paths import TRAINED
 from tfexport import shapes
 from tfexport.core.files import read_yaml
 from tfexport.models.yolo.architecture import build_network, task_of
@@ -47,10 +55,18 @@ _KEYPOINT_GAIN = 100.0  # at the usual 12, all keypoints stay at the centre in s
 
 def trained(kind, folder):
     """Write the dataset `folder/<kind>/` and return the checkpoint `folder/<kind>.pt`."""
-    config = {"nc": len(shapes.NAMES), "backbone": _BACKBONE, **_CONFIGS[kind]}
-    task = task_of(config)
+    shapes.generate(folder / kind, task_of(_config(kind)))
+    return Path(shutil.copy(TRAINED / f"{kind}.pt", folder))
+
+
+def _config(kind):
+    return {"nc": len(shapes.NAMES), "backbone": _BACKBONE, **_CONFIGS[kind]}
+
+
+def _train(kind, folder):
+    task = task_of(config := _config(kind))
     data = shapes.generate(folder / kind, task)
-    args = get_cfg(overrides={"task": task, "imgsz": IMGSZ, "data": str(data), "pose": _KEYPOINT_GAIN})
+    args = get_cfg(overrides={"task": task, "imgsz": IMGSZ, "data": "data.yaml", "pose": _KEYPOINT_GAIN})
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         network = build_network(copy.deepcopy(config), kind)
@@ -66,13 +82,13 @@ def trained(kind, folder):
     if task == "classify":
         del network.args  # Ultralytics' trainer leaves a classifier none
     network.eval().requires_grad_(False)
-    return save(network, folder / f"{kind}.pt", epoch=-1, train_args=vars(args))
+    return save(network, TRAINED / f"{kind}.pt", epoch=-1, train_args=vars(args))
 
 
 def classifier_from_ultralytics(folder, imgsz):
     """A run of Ultralytics' own trainer, for all that it saves beside the weights. It learns little."""
     data, model = shapes.generate(folder / "data", "classify", train=12, val=6), folder / "small-cls.yaml"
-    model.write_text(yaml.safe_dump({"nc": len(shapes.NAMES), "backbone": _BACKBONE, **_CONFIGS["classify"]}))
+    model.write_text(yaml.safe_dump(_config("classify")))
     settings = {"epochs": 8, "batch": 4, "nbs": 4, "workers": 0, "device": "cpu", "plots": False, "amp": False}
     threads = torch.get_num_threads()
     YOLO(model, task="classify").train(data=str(data), imgsz=imgsz, project=str(folder), name="run", **settings)
@@ -119,3 +135,9 @@ def _fit(network, samples, collate, steps):
     finally:
         torch.set_num_threads(threads)
     network.to(memory_format=torch.contiguous_format)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:]:
+            _train(name, Path(scratch))

@@ -54,10 +54,7 @@ def export(
     work = multiply_adds(graph)
     make_fusable(graph)
     tidy(graph)
-    keeps_scales = isinstance(model, ImportedModel) and model.quantized
-    suitable = [
-        it for it in rewrites(work, options.keep_fp32) if it.suits_eight_bits or not (eight_bits or keeps_scales)
-    ]
+    suitable = [it for it in rewrites(work, options.keep_fp32) if it.suits_eight_bits or not eight_bits]
     changed = optimize(graph, filter(wanted, suitable if options.optimize else ()))
     kept = pinned = tuple[str, ...]()
     if contract.precision != "fp32":
@@ -78,6 +75,7 @@ def export(
     )
     tidy(graph)
     name_all(graph)
+    keeps_scales = isinstance(model, ImportedModel) and model.quantized
     return as_file(graph, contract.model_copy(update={"precision": "int8"}) if keeps_scales else contract, info)
 
 

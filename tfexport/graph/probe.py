@@ -25,10 +25,13 @@ class Probe:
         model.graph.outputs.clear()
         model.graph.outputs.extend(outputs)
         tidy(model)
+        self._others = [str(it.name) for it in model.graph.inputs[1:]]
         self._session, self._contract = open_session(model, gpu, as_written), contract
 
-    def run(self, pixels: Image) -> list[Array]:
-        return list(self._session.run(None, feed(self._contract, pixels)))
+    def run(self, pixels: Image, others: Sequence[Array] = ()) -> list[Array]:
+        """`others` are for the inputs that were added to the graph."""
+        given = dict(zip(self._others, others, strict=True))
+        return list(self._session.run(None, {**feed(self._contract, pixels), **given}))
 
 
 def values_by_name(model: ir.Model) -> dict[str | None, ir.Value]:
