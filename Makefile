@@ -23,6 +23,7 @@ run: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	-$(MAKE) --no-print-directory triton
 	-$(MAKE) --no-print-directory releases
+	-$(BIN)/python -m tests.support.hub
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -199,7 +199,7 @@ def _execute(built: Built, engine: EngineRecord) -> dict[str, object]:
 def _against_original(
     job: Job, model: Original, onnx: OnnxFile, dataset: Dataset, wanted: Expectations, candidate: Runner
 ) -> Check:
-    return check_against(model, candidate, onnx, dataset, job.progress, wanted).check
+    return check_against(model, candidate, onnx.graph, dataset, job.progress, wanted).check
 
 
 def _check_on_cpu(onnx: OnnxFile, compare: Callable[[Runner], Check]) -> Check:

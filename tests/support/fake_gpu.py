@@ -218,6 +218,10 @@ class FakeGpu:
         engine, config, cache = _like(trt.ICudaEngine), _like(trt.IRuntimeConfig), _like(trt.IRuntimeCache)
         engine.get_tensor_shape.side_effect = lambda name: trt.Dims(tensors[name].shape)
         engine.get_tensor_dtype.side_effect = lambda name: getattr(trt, _dtype(tensors[name]))
+        engine.num_io_tensors, engine.get_tensor_name.side_effect = len(tensors), list(tensors).__getitem__
+        engine.get_tensor_mode.side_effect = lambda name: (
+            trt.TensorIOMode.INPUT if name == session.get_inputs()[0].name else trt.TensorIOMode.OUTPUT
+        )
         engine.device_memory_size_v2 = 1000
         engine.create_runtime_config.return_value = config
         engine.create_execution_context.side_effect = lambda *config: FakeExecution(self, session, tensors)
@@ -243,6 +247,9 @@ class FakeExecution:
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
         return True
+
+    def get_tensor_shape(self, name):
+        return self._gpu.trt.Dims(self._tensors[name].shape)
 
     def is_stream_capturable(self, stream):
         return self._gpu.capturable

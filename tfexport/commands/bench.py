@@ -29,9 +29,9 @@ from tfexport.core.machine import describe_cpu
 from tfexport.core.options import DEFAULT_SIZE, GraphOptions, LoadOptions, Size
 from tfexport.core.progress import Progress, silent
 from tfexport.core.sources import ModelLike, ModelSource
-from tfexport.data.datasets import Dataset, load_dataset
+from tfexport.data.datasets import Dataset
 from tfexport.data.feed import read_frame
-from tfexport.data.samples import any_images
+from tfexport.data.samples import given_or_stock
 from tfexport.engines.toolchain import Toolchain
 from tfexport.runtime import gpus
 from tfexport.runtime.runner import Runner
@@ -54,7 +54,7 @@ def benchmark(subjects: Sequence[ModelLike] = DEFAULT_MODELS, **options: Unpack[
     paths = list(dict.fromkeys(user_path(it) if isinstance(it, str | os.PathLike) else it for it in subjects))
     sources = {path: ModelSource.parse(path) for path in paths if not is_artifact(path)}
     names = _distinct([sources[path].stem if path in sources else path.stem for path in paths], paths)
-    dataset = load_dataset(data) if data else any_images()
+    dataset = given_or_stock(data or None)
     slowdown, monitor = parse_slowdown(options.get("max_slowdown") or "5%"), Monitor(gpus.choose(device))
     hardware, baseline = Hardware(cpu=describe_cpu(), gpu=monitor.state()), options.get("baseline")
     earlier = None if baseline is None else read_baseline(user_path(baseline), hardware)

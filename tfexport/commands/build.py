@@ -19,7 +19,7 @@ from tfexport.core.keywords import BuildKeywords, BuildSetKeywords, as_set
 from tfexport.core.options import DEFAULT_MODEL, EIGHT_BITS, GraphOptions, LoadOptions, Size
 from tfexport.core.progress import silent
 from tfexport.core.sources import ModelLike, ModelSource
-from tfexport.data.datasets import load_dataset
+from tfexport.data.samples import given_or_stock
 
 if TYPE_CHECKING:
     from tfexport.artifact.onnx_file import OnnxFile
@@ -94,7 +94,7 @@ def _job(options: BuildSetKeywords, graph: GraphOptions, engines: bool) -> "Job"
     toolchain = settings.toolchain(options, graph, optional=True) if engines else None
     from tfexport.pipeline import Job  # only now, so that a machine that cannot build is told so at once
 
-    dataset, quantization = load_dataset(options.get("data")), settings.quantization(options, [graph.precision])
+    dataset, quantization = given_or_stock(options.get("data")), settings.quantization(options, [graph.precision])
     return Job(dataset, toolchain, quantization, options.get("progress", silent), holds_to_record=True)
 
 
@@ -129,9 +129,8 @@ def _from_onnx(given: ModelSource, onnx: "OnnxFile", options: BuildSetKeywords) 
     toolchain = settings.toolchain(options, GraphOptions(contract.size, 1, contract.precision, layout=contract.layout))
     assert toolchain
     from tfexport import pipeline
-    from tfexport.data.samples import any_images
 
-    dataset = any_images() if options.get("data") is None else load_dataset(options.get("data"))
+    dataset = given_or_stock(options.get("data"))
     job = pipeline.Job(dataset, toolchain, None, options.get("progress", silent))
     source = Source(name=checked.model, sha256=onnx.facts.source_sha256, origin=given.origin)
     name = Path(given.name).stem.removesuffix(toolchain.tag) + toolchain.tag

@@ -1,7 +1,9 @@
 """`verify`: an artifact against a model, on a user's images."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import onnx_ir as ir
 from typing_extensions import Unpack
 
 from tfexport import pipeline
@@ -17,7 +19,8 @@ from tfexport.core.keywords import VerifyKeywords
 from tfexport.core.options import Device, GraphOptions, LoadOptions, Size, StrPath
 from tfexport.core.progress import silent
 from tfexport.core.sources import ModelLike, ModelSource
-from tfexport.data.datasets import NoImages, load_dataset
+from tfexport.data.datasets import NoImages
+from tfexport.data.samples import given_or_stock
 from tfexport.graph.simulation.sessions import open_graph
 from tfexport.parity.accumulator import Example
 from tfexport.parity.checking import check_against, check_range
@@ -45,6 +48,7 @@ class Verdict:
 class _Subject:
     name: str
     runner: Runner
+    graph: Callable[[], ir.Model] | None = None
     ours: Description | None = None  # None for one of Ultralytics' files
     notes: tuple[str, ...] = ()
 
@@ -65,24 +69,23 @@ def _opened(file: ArtifactFile, device: Device) -> _Subject:
     if file.is_foreign:
         model = foreign.imported(file)
         notes = ("It was compared anchor by anchor, before its own top-k or NMS.",) * (model.whole is not model.own)
-        return _Subject(file.path.name, model.as_candidate(), None, notes)
+        return _Subject(file.path.name, model.as_candidate(), model.named, None, notes)
     described = Description(file)
-    graph = None if described.engine else described.onnx
-    return _Subject(
-        file.path.name, open_graph(graph, str(file.path), device) if graph else open_file(file, device), described
-    )
+    onnx = described.onnx
+    runner = open_graph(onnx, str(file.path), device) if onnx and not described.engine else open_file(file, device)
+    return _Subject(file.path.name, runner, onnx.graph if onnx else None, described)
 
 
 def _verify(subject: _Subject, source: ModelSource, options: VerifyKeywords) -> Verdict:
     runner, artifact, progress = subject.runner, subject.ours, options.get("progress", silent)
-    ours, (stated, onnx) = runner.contract, (artifact.stated_check, artifact.onnx) if artifact else (None, None)
+    ours, stated = runner.contract, artifact.stated_check if artifact else None
 
     def not_comparable(measure: Measure, cause: str) -> Verdict:
         check = Check(executed="nothing", reference="nothing", images=0, measures=(measure,), cause=cause)
         return Verdict(subject.name, source.name, ours, check)
 
     try:
-        dataset = load_dataset(options.get("data"))
+        dataset = given_or_stock(options.get("data"))
     except NoImages as error:
         return not_comparable(Measure(name="images", value=0, at_least=1), error.cause)
     one_to_one = ours.one_to_one if isinstance(ours, ForeignContract) else ours.head.nms_free
@@ -99,14 +102,14 @@ def _verify(subject: _Subject, source: ModelSource, options: VerifyKeywords) -> 
         return replace(not_comparable(measure, cause), built_from=other)
 
     wanted = Expectations(stated.quantization if stated else None, model.recorded_score, options.get("min_agreement"))
-    found = check_against(model, runner, onnx, dataset, progress, wanted, bool(options.get("trace_modules")))
+    found = check_against(model, runner, subject.graph, dataset, progress, wanted, bool(options.get("trace_modules")))
     check = found.check.model_copy(update={"notes": (*found.check.notes, *subject.notes)})
     unlike = [it for it in artifact.facts.notes if it not in model.notes] if artifact and source.is_yolo_file else []
     if check.failures and same_file and unlike:
         cause = f"Pass the --import that it was built with. Its build says: {unlike[0]}"
         check = check.model_copy(update={"cause": cause})
-    if onnx and ours.precision != "fp32":
-        check = check_range(check, onnx, dataset, progress)
+    if subject.graph and ours.precision != "fp32" and (artifact or check.failures):  # theirs may hold infinite masks
+        check = check_range(check, subject.graph(), ours, dataset, progress)
     return Verdict(subject.name, source.name, ours, check, found.worst, found.module_errors, other)
 
 

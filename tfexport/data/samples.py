@@ -7,13 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tfexport import shapes
+from tfexport.core.options import StrPath
 from tfexport.data.datasets import Dataset, load_dataset
 
 
-def any_images() -> Dataset:
-    if find_spec("ultralytics"):
-        return load_dataset(None)
-    return Dataset([replace(it, stand_in=True) for it in load_dataset(_generated().name).samples])
+def given_or_stock(data: StrPath | None) -> Dataset:
+    if data is not None or find_spec("ultralytics"):
+        return load_dataset(data)
+    return Dataset([replace(it, stand_in=True) for it in load_dataset(_generated().name).samples], stock=True)
 
 
 @cache

@@ -66,7 +66,9 @@ class TorchRunner(Runner):
         if [it.shape for it in outputs] != [spec.shape for spec in specs]:
             raise BadInput(
                 f"{self._name} predicts {list(outputs[0].shape)}, but its head describes {list(specs[0].shape)}.",
-                "The head must return what its stock class does: for Detect, [batch, 4 + classes, cells].",
+                "Return as many rows for every image: leave thresholds and NMS to tfexport."
+                if self.contract.head.queries
+                else "The head must return what its stock class does: for Detect, [batch, 4 + classes, cells].",
             )
         arrays = {spec.name: it.contiguous().cpu().numpy() for spec, it in zip(specs, outputs, strict=True)}
         if self.on_gpu or decoded.class_ids is not None:

@@ -1,12 +1,13 @@
 """The one check that `build`, `verify` and `bench` make: compare with the original and, on a failure, find out why."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+
+import onnx_ir as ir
 
 from tfexport.artifact.contract import Contract
 from tfexport.artifact.manifest import Check, Measure
-from tfexport.artifact.onnx_file import OnnxFile
 from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
 from tfexport.core.progress import Progress
@@ -37,12 +38,13 @@ class Diagnosis:
 def check_against(
     model: Original,
     candidate: Runner,
-    onnx: OnnxFile | None,
+    graph: Callable[[], ir.Model] | None,
     dataset: Dataset,
     progress: Progress,
     wanted: Expectations,
     trace_modules: bool = False,
 ) -> Diagnosis:
+    """`graph` gives the candidate's, for a module to be blamed."""
     contract = candidate.contract
     comparison = compare(open_reference(model, contract), candidate, dataset, progress, wanted)
     check, worst, errors = comparison.check, comparison.worst[0], dict[str, float]()
@@ -53,7 +55,7 @@ def check_against(
     if check.failures or trace_modules:
         progress("Comparing module by module")
         pixels = next(batches([worst.sample], contract)).pixels
-        errors = module_errors(onnx.graph(), contract, model, pixels, worst.slot) if onnx else {}
+        errors = module_errors(graph(), contract, model, pixels, worst.slot) if graph else {}
         if check.failures:
             check = diagnose(check, model, contract, pixels[0], worst.output, errors)
     return Diagnosis(check, comparison.worst, errors)
@@ -76,15 +78,15 @@ def _size_note(model: Original, contract: Contract) -> Iterator[str]:
             yield f"It was trained at {own}, and this is {contract.size}: leave --imgsz out."
 
 
-def check_range(check: Check, onnx: OnnxFile, dataset: Dataset, progress: Progress) -> Check:
+def check_range(check: Check, graph: ir.Model, contract: Contract, dataset: Dataset, progress: Progress) -> Check:
     """Add the largest FP16 value. A Sigmoid can hide an overflow, and other measures do not say where one is."""
 
     def pixels(samples: Sequence[Sample]) -> Iterator[Image]:
-        for index, batch in enumerate(batches(samples, onnx.contract)):
-            progress("Measuring FP16 range", index * onnx.contract.batch, len(samples))
+        for index, batch in enumerate(batches(samples, contract)):
+            progress("Measuring FP16 range", index * contract.batch, len(samples))
             yield batch.pixels
 
-    samples, watch = dataset.samples, OverflowWatch(onnx.graph(), onnx.contract)
+    samples, watch = dataset.samples, OverflowWatch(graph, contract)
     peak = watch.observe(pixels(samples[:: max(min(_RANGE_SAMPLE, len(samples) // 4), 1)]))
     if SAFE_PEAK / 4 < peak.value <= FP16_MAX:
         peak = watch.observe(pixels(samples))

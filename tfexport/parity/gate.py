@@ -64,7 +64,7 @@ def notes(totals: ParityAccumulator, dataset: Dataset) -> Iterator[str]:
         yield "The model finds nothing in these images, so only its raw outputs were compared."
     yield from dataset.notes
     if dataset.stock:
-        yield "These are two stock photographs: --data checks boxes and FP16 range on your own images."
+        yield "These are two stock images: --data checks boxes and FP16 range on your own images."
     if dataset.labelled and not totals.detections.on_labels:
         yield f"No mAP: the labels' {len(dataset.names)} classes do not match the model's {len(contract.names)}."
 

@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, cast
 
 from tfexport.artifact.contract import Contract
+from tfexport.artifact.foreign import ForeignContract
+from tfexport.core.options import GraphOptions
 from tfexport.models.imported.base import OnnxModel
 from tfexport.models.imported.reference import GraphReference
 from tfexport.models.original import Original
@@ -17,4 +19,6 @@ def open_reference(model: Original, contract: Contract) -> "GraphReference | Tor
         return model.reference(contract)
     from tfexport.models.torch_runner import TorchRunner
 
+    if isinstance(contract, ForeignContract):  # its tensors are another tool's
+        contract = model.contract(GraphOptions(contract.size, 1, contract.precision))
     return TorchRunner.reference(cast("Model", model), contract)

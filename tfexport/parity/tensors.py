@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfexport.artifact.contract import Contract
+from tfexport.artifact.foreign import ForeignContract
 from tfexport.parity import overlap
 from tfexport.runtime.layouts import Prediction
 
@@ -14,6 +15,7 @@ _BEST_ANCHORS = 100
 _TIE = 0.97
 _SAME_ROW = 0.5  # IoU
 _UNDISTURBED = 0.75  # of the queries
+_FAINTEST_IN_FP16 = float(np.log(np.finfo(np.float16).smallest_normal))
 _LEAST_SPREAD = 0.25  # FP16 alone rounds a logit of -10 by 0.004, however little the logits vary
 
 
@@ -46,6 +48,10 @@ class TensorErrors:
     def __init__(self, contract: Contract) -> None:
         self._levels = [(level.anchors, level.stride) for level in contract.levels] or [(slice(None), NOMINAL_CELL)]
         self._top_k, self._unshared, self._images = contract.head.top_k, 0, 0
+        # Our graphs decode in FP32. Those of Ultralytics do not, and FP16 loses the background's faint scores.
+        self._faintest = (
+            _FAINTEST_IN_FP16 if isinstance(contract, ForeignContract) and contract.precision != "fp32" else -np.inf
+        )
         self._squared_error = np.zeros(len(self._levels))
         self._box_error = np.zeros(len(self._levels))
         self._variance = 0.0
@@ -63,7 +69,7 @@ class TensorErrors:
         if self._top_k:
             candidate = self._of_shared_rows(reference, candidate)
         expected = logits(reference)
-        logit_error = logits(candidate) - expected
+        logit_error = np.maximum(logits(candidate), self._faintest) - np.maximum(expected, self._faintest)
         box_error = np.abs(candidate[:, :4] - reference[:, :4]).max(axis=1)
         for index, (level, stride) in enumerate(self._levels):
             self._squared_error[index] += self._mean_square(logit_error[level])

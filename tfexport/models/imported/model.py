@@ -4,7 +4,6 @@ import math
 import re
 from functools import cache
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -16,7 +15,8 @@ from tfexport.artifact.manifest import Source
 from tfexport.core.errors import BadInput
 from tfexport.core.options import GraphOptions, Size
 from tfexport.graph.decoding import spell_out_sigmoids
-from tfexport.graph.editing import shape, tidy
+from tfexport.graph.editing import producer, shape, tidy
+from tfexport.graph.naming import name_all
 from tfexport.graph.simulation.rounding import rounded
 from tfexport.graph.simulation.widening import as_fp32
 from tfexport.models.imported import ends, freezing, scales
@@ -93,6 +93,13 @@ class ImportedModel(OnnxModel):
         how = ", rounding every FP16 tensor" * (self.own.precision == "fp16")
         return GraphReference(model, self.own, {}, self.source.name + how, self.own.batch)
 
+    def named(self) -> ir.Model:
+        """In its own precision, with our names for its modules."""
+        model = self._opened(self.own.batch, self.own.size)[0].clone()
+        freezing.label(model)
+        name_all(model)
+        return model
+
     def frozen(self, contract: Contract) -> ir.Model:
         model = as_fp32(self._opened(contract.batch, contract.size)[0])
         freezing.fold_constants(model, self.source.name)
@@ -106,25 +113,23 @@ class ImportedModel(OnnxModel):
         model = freezing.shaped(self._converted(), image, name)
         precision = "int8" if self.quantized else foreign.precision_of(self._metadata, self._image, b" ")
 
-        def described() -> tuple[ForeignContract, np.ndarray]:
+        def described() -> ForeignContract:
             values = list(model.graph.outputs)
             outputs = dict(zip((str(it.name) for it in values), freezing.computed(model, values, name), strict=True))
-            return foreign.foreign_contract(name, self._metadata, image, outputs, precision), outputs[
-                str(values[0].name)
-            ]
+            return foreign.foreign_contract(name, self._metadata, image, outputs, precision)
 
-        whole, _ = described()
+        whole = described()
         kept = [it for spec in whole.predictions for it in model.graph.outputs if it.name == spec.name]
-        raw = _before_selection(model, whole)
+        raw, centres = _before_selection(model, whole)
         model.graph.outputs.clear()
         model.graph.outputs.extend([raw or kept[0], *kept[1:]])
         tidy(model)
         if raw is None:
             return model, whole, whole
-        cut, planes = described()
+        cut = described()
         head = cut.head.model_copy(update={"nms_free": whole.one_to_one})
         known = {"one_to_one": whole.one_to_one, "suppressed": whole.suppressed}
-        return model, cut.model_copy(update={"head": head, "centres": _has_sizes(planes), **known}), whole
+        return model, cut.model_copy(update={"head": head, "centres": centres, **known}), whole
 
 
 def _declared(value: onnx.ValueInfoProto) -> tuple[str, str, list[int | str]]:
@@ -137,17 +142,16 @@ def _fixed(name: str, what: str, flag: str) -> BadInput:
     return BadInput(f"{name} was exported with a fixed {what}.", f"Leave {flag} out, or export it with dynamic=True.")
 
 
-def _before_selection(model: ir.Model, whole: ForeignContract) -> ir.Value | None:
-    """Every anchor's box and scores, in a YOLO file that ends with a top-k or NMS."""
+def _before_selection(model: ir.Model, whole: ForeignContract) -> tuple[ir.Value | None, bool]:
+    """Every anchor's box and scores, in a YOLO file that ends with a top-k or NMS. And whether boxes have centres."""
     if whole.form != "rows" or whole.relative:
-        return None
+        return None, False
     width = 4 + len(whole.names) + whole.head.extra
     values = (it for node in reversed(model.graph) if node.op_type == "Concat" for it in node.outputs if it.shape)
     fitting = (it for it in values if len(shape(it)) == 3 and shape(it)[:2] == (whole.batch, width))
-    return next((it for it in fitting if foreign.strides_of(whole.size, shape(it)[2])), None)
-
-
-def _has_sizes(planes: np.ndarray) -> bool:
-    """Releases differ. A box's right edge follows its left one across the anchors, and its width does not."""
-    (variance, covariance), _ = np.cov(planes[0, 0], planes[0, 2])
-    return bool(covariance < variance / 2)
+    boxes = raw = next((it for it in fitting if foreign.strides_of(whole.size, shape(it)[2])), None)
+    while node := producer(boxes, "Concat", "Mul"):
+        boxes = node.inputs[1 if shape(node.inputs[0])[1:2] == (2,) else 0]
+    # Releases differ. A far corner is a sum, and a size is a difference; an oriented box has only a size.
+    last = producer(boxes, "Add", "Sub")
+    return (raw, last.op_type == "Sub" or whole.head.task == "obb") if last else (None, False)

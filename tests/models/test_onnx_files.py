@@ -1,0 +1,193 @@
+"""The files that Ultralytics' own exporter writes: built, checked and run."""
+
+import functools
+import json
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+from ultralytics import RTDETR, YOLO
+
+import tfexport
+from tests.support import trained
+from tests.support.fake_gpu import FakeGpu
+from tests.support.paths import TRAINED
+from tests.support.sketch import Sketch
+from tfexport import BadInput, Detector
+from tfexport.core.images import find_files, read_image
+from tfexport.engines.builder import build_engine
+from tfexport.engines.toolchain import choose_toolchain
+from tfexport.graph.editing import serialized
+
+ON_THE_CPU = {"builder": "rtx", "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def theirs(tmp_path_factory):
+    """For a kind of head and the exporter's options: its file, the checkpoint and its images."""
+    folder = tmp_path_factory.mktemp("checkpoints")
+    checkpoint = functools.cache(lambda kind: trained.trained(kind, folder))
+
+    @functools.cache
+    def make(kind, **options):
+        queries = kind == "rtdetr"
+        source = checkpoint("detect" if queries else kind)
+        model = shutil.copy(TRAINED / "rtdetr.pt" if queries else source, tmp_path_factory.mktemp("theirs"))
+        imgsz = {"rtdetr": 128, "classify": 96}.get(kind, (64, 96))
+        path = (RTDETR if queries else YOLO)(model).export(format="onnx", imgsz=imgsz, simplify=False, **options)
+        return path, model, trained.validation_images(source.stem, folder)
+
+    return make
+
+
+def frames_in(images):
+    return [cv2.resize(read_image(it), (333, 190)) for it in find_files(images)[::5]]
+
+
+def assert_alike(one, other, images, pixels=0.05):
+    with Detector(one) as first, Detector(other, "cpu") as second:
+        pairs = list(zip(first(frames_in(images)), second(frames_in(images)), strict=True))
+    assert sum(len(it) for it, _ in pairs) >= 6
+    for found, expected in pairs:
+        assert found.class_id.tolist() == expected.class_id.tolist()
+        np.testing.assert_allclose(found.confidence, expected.confidence, atol=pixels / 50)
+        for name in ("xyxy", "keypoints", "xywhr"):
+            if getattr(expected, name, None) is not None:
+                np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=pixels)
+        assert expected.masks is None or not len(found) or (found.masks != expected.masks).mean() < 1e-3
+
+
+FILES = [
+    *((kind, {}) for kind in (*trained.KINDS, "rtdetr")),
+    ("detect", {"opset": 12}),
+    ("detect", {"opset": 20, "dynamic": True}),
+    ("segment", {"dynamic": True}),
+    ("detect", {"batch": 2, "half": True}),
+    ("detect", {"nms": True}),
+    ("pose", {"nms": True}),
+    ("obb", {"nms": True}),
+    ("yolo26", {"nms": False}),
+]
+
+
+@pytest.mark.parametrize(("kind", "options"), FILES, ids=str)
+def test_a_file_builds_and_runs_as_it_is(theirs, tmp_path, kind, options):
+    path, checkpoint, images = theirs(kind, **options)
+    artifact = tfexport.build(path, data=images, out=tmp_path, **ON_THE_CPU)
+    check = artifact.record.onnx.check
+    assert f"{kind}.onnx" in check.reference and check["reference boxes"] >= 20 and artifact.engine.exists()
+    assert tfexport.verify(artifact.onnx, checkpoint, data=images).passed
+    assert tfexport.verify(path, checkpoint, data=images).passed
+    assert_alike(
+        path,
+        tfexport.export_onnx(path, precision="fp32", out=tmp_path).onnx,
+        images,
+        0.5 if "half" in options else 0.05,
+    )
+
+
+def test_it_gets_the_checkpoints_kernels(theirs, learned, tmp_path):
+    ours = tfexport.build(theirs("detect")[0], out=tmp_path, **ON_THE_CPU).record.engine.kernels
+    own = learned("detect").artifact.record.engine.kernels
+    assert ours.count <= own.count + 1 and ours.traffic_bytes < 1.1 * own.traffic_bytes
+    assert tfexport.inspect(theirs("detect")[0], **ON_THE_CPU).subject.engine.kernels.count > ours.count
+
+
+def test_only_a_dynamic_file_takes_another_shape(theirs, tmp_path):
+    path, checkpoint, images = theirs("detect", opset=20, dynamic=True)
+    artifact = tfexport.export_onnx(path, source_size=(240, 320), imgsz=128, batch=3, out=tmp_path)
+    assert tfexport.verify(artifact.onnx, checkpoint, data=images).passed
+    for option, words in (({"imgsz": 128}, "fixed size"), ({"batch": 3}, "fixed batch")):
+        with pytest.raises(BadInput, match=words):
+            tfexport.export_onnx(theirs("detect")[0], out=tmp_path, **option)
+
+
+def test_a_damaged_file_is_blamed_on_its_module(theirs, learned, tmp_path):
+    path, checkpoint, images = theirs("detect")
+    proto = onnx.load(path)
+    weight = next(it for it in proto.graph.initializer if it.name == "model.3.cv2.conv.weight")
+    weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight)[::-1], weight.name))
+    onnx.save(proto, damaged := tmp_path / "damaged.onnx")
+    for artifact, against in ((learned("detect").artifact.onnx, damaged), (damaged, checkpoint)):
+        verdict = tfexport.verify(artifact, against, data=images)
+        assert not verdict.passed and verdict.check.module == "model.3.cv2"
+
+
+def test_int8_and_the_check_need_no_pytorch(theirs, tmp_path):
+    path, _, images = theirs("detect")
+    program = f"""
+import sys
+sys.modules.update(torch=None, ultralytics=None)
+import tfexport
+made = tfexport.build({path!r}, precision="int8", calib={str(images)!r}, builder="rtx", device="cpu")
+assert made.record.engine.kernels.eight_bit and tfexport.verify(made.onnx, {path!r}, data={str(images)!r}).passed
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_our_own_file_can_be_quantized(learned, tmp_path):
+    case = learned("detect")
+    artifact = tfexport.build(case.artifact.onnx, precision="int8", calib=case.images, out=tmp_path, **ON_THE_CPU)
+    assert artifact.onnx.name == "detect-64x96-int8.onnx" and artifact.record.engine.kernels.eight_bit
+    assert tfexport.verify(artifact.onnx, case.model, data=case.images).passed
+
+
+def with_scales(path, images, out, **options):
+    """Q/DQ nodes as ONNX Runtime's quantizer writes them."""
+    planes = (cv2.dnn.blobFromImage(it, 1 / 255, (96, 64), swapRB=True) for it in frames_in(images))
+    reader = type("Reader", (), {"get_next": functools.partial(next, ({"images": it} for it in planes), None)})()
+    head = [it.name for it in onnx.load(path).graph.node if it.name.startswith("/model.9/")]
+    extra = {"ActivationSymmetric": True, "OpTypesToExcludeOutputQuantization": ["Conv"]}
+    options = {"op_types_to_quantize": ["Conv"], "per_channel": True, "extra_options": extra, **options}
+    quantization.quantize_static(path, out, reader, nodes_to_exclude=head, **options)
+    return out
+
+
+def test_a_files_own_scales_are_kept(theirs, tmp_path):
+    def scales(path):
+        graph = onnx.load(path).graph
+        arrays = {it.name: onnx.numpy_helper.to_array(it) for it in graph.initializer}
+        return sorted(float(arrays[it.input[1]]) for it in graph.node if it.op_type == "QuantizeLinear")
+
+    path, checkpoint, images = theirs("detect")
+    quantized = with_scales(path, images, tmp_path / "qat.onnx")
+    artifact = tfexport.build(quantized, data=images, out=tmp_path / "out", **ON_THE_CPU)
+    assert artifact.record.contract.precision == "int8" and artifact.record.engine.kernels.eight_bit >= 5
+    assert len(scales(quantized)) >= 5
+    np.testing.assert_allclose(scales(artifact.onnx), scales(quantized), rtol=1e-3)
+    assert tfexport.verify(artifact.onnx, checkpoint, data=images).passed
+    assert tfexport.inspect(quantized, **ON_THE_CPU).subject.contract.precision == "int8"
+    with pytest.raises(BadInput, match="scales of its own"):
+        tfexport.export_onnx(quantized, precision="int8", calib=images, out=tmp_path)
+    with pytest.raises(BadInput, match="zero points of 0"):
+        tfexport.export_onnx(with_scales(path, images, tmp_path / "other.onnx", extra_options={}), out=tmp_path)
+
+
+def test_an_engine_of_theirs_runs_as_it_is(theirs, tmp_path, monkeypatch):
+    path, checkpoint, images = theirs("pose")
+    proto = onnx.load(path)
+    header = {it.key: it.value for it in proto.metadata_props}
+    header = json.dumps(
+        header | {"names": YOLO(checkpoint).names, "kpt_shape": [3, 3], "args": {"half": True}}
+    ).encode()
+    FakeGpu(monkeypatch, standard=True)
+    plan = build_engine(proto.SerializeToString(), choose_toolchain("rtx", "sm89", "cpu")).plan
+    (engine := tmp_path / "pose.engine").write_bytes(len(header).to_bytes(4, "little") + header + plan)
+    assert_alike(engine, path, images)
+    assert tfexport.verify(engine, checkpoint, data=images).passed
+    assert tfexport.inspect(engine).subject.contract.head.task == "pose"
+
+
+def test_any_other_graph_is_refused_with_what_was_expected(cli, tmp_path):
+    g = Sketch((1, 3, 32, 32))
+    (tmp_path / "other.onnx").write_bytes(serialized(g.model([g.conv("x", 3, 4)])))
+    (tmp_path / "text.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    for command in (["build"], ["inspect"], ["predict"], ["bench"]):
+        result = cli(*command, "other.onnx", *[tfexport.core.images.stock_photographs()[0]] * (command == ["predict"]))
+        assert result.exit_code == 2 and "4 + classes" in " ".join(result.output.split()), result.output
+    assert "git lfs pull" in cli("build", "text.onnx").output
