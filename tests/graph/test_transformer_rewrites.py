@@ -163,3 +163,9 @@ def test_pooled_part():
     count, operators = apply("pooled_part", stem)
     assert (count, "Concat" in operators) == (1, False)
     assert apply("pooled_part", lambda g: stem(g, width=8))[0] == 0
+
+
+@pytest.mark.parametrize(("mask", "count"), [([[1], [0], [1], [1]], 1), ([1, 0, 1, 1, 0, 1], 0), ([[1e-3]] * 4, 0)])
+def test_masked_tokens(mask, count):
+    found, operators = apply("masked_tokens", lambda g: g.op("MatMul", g.op("Mul", np.float32(mask), "x"), g.weights(6, 3)))
+    assert (found, operators.index("Mul")) == (count, count)

@@ -15,6 +15,7 @@ from tfexport.graph.rewrites import (
     deformable,
     gather_heads,
     inverse_sigmoid,
+    masked_tokens,
     padding,
     pooled_concat,
     pooled_part,
@@ -54,6 +55,7 @@ def rewrites(traced_multiply_adds: int, pinned: Sequence[str] = ()) -> list[Rewr
         Rewrite("constant_weights", constant_weights.apply),
         # In eight bits each layer stays apart, so that the budget can return it alone.
         Rewrite("projections", partial(projections.apply, apart=pinned), suits_eight_bits=False),
+        Rewrite("masked_tokens", masked_tokens.apply, suits_eight_bits=False),
         Rewrite("deformable", deformable.apply),
         Rewrite("inverse_sigmoid", inverse_sigmoid.apply),
         Rewrite("best_class", best_class.apply),
