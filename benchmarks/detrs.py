@@ -47,7 +47,9 @@ RESIZE = {"size": {"height": SIZE.height, "width": SIZE.width}, "return_tensors"
 def exported(model, size, **options):
     """Unchecked, since random weights make much of any rounding."""
     loaded = pipeline.load(ModelSource.parse(model), LoadOptions(), silent)
-    return pipeline.export(pipeline.Loaded(pipeline.Job(load_dataset(None)), loaded, GraphOptions(size, **options))).onnx
+    return pipeline.export(
+        pipeline.Loaded(pipeline.Job(load_dataset(None)), loaded, GraphOptions(size, **options))
+    ).onnx
 
 
 def listed(data, ours=True):
@@ -116,13 +118,22 @@ def detr(targets, frame, images, folder):
     for image in map(read_image, images):
         meter.add(theirs(image), detector(image, conf=0.01))
     agreement = 100 - meter.loss().points
-    targets.row(f"DETR-R50: agreement, frame to boxes, {len(images)} images", "", f"{agreement:.1f}", "", ">= 98", agreement >= 98)
+    targets.row(
+        f"DETR-R50: agreement, frame to boxes, {len(images)} images",
+        "",
+        f"{agreement:.1f}",
+        "",
+        ">= 98",
+        agreement >= 98,
+    )
 
 
 def their_file(targets, checkpoint, images, folder):
     path = YOLO(shutil.copy(checkpoint, folder)).export(format="onnx", device="cpu")
     made = tfexport.export_onnx(path, data=images, out=folder / "out")
-    before, after = (kernels.summarize(listed(it.data)) for it in (exported(checkpoint, Size(640, 640)), OnnxFile.read(made.onnx)))
+    before, after = (
+        kernels.summarize(listed(it.data)) for it in (exported(checkpoint, Size(640, 640)), OnnxFile.read(made.onnx))
+    )
     targets.share(f"{Path(path).name}, beside its checkpoint: kernels", before.count, after.count, "", 1.03)
     targets.share("... traffic", before.traffic_bytes / 1e6, after.traffic_bytes / 1e6, "MB", 1.03)
     agreement = made.record.onnx.check["agreement"]

@@ -15,6 +15,7 @@ from common import Targets, scratch
 
 import tfexport
 from tfexport.artifact.onnx_file import OnnxFile
+from tfexport.core.options import Size
 from tfexport.core.sources import ModelSource
 from tfexport.data.datasets import load_dataset
 from tfexport.data.feed import pixels_of
@@ -75,12 +76,15 @@ def share_of_limit(measure):
     return (measure.value - best) / (limit - best) if limit not in (None, best) else float(not measure.passed)
 
 
-def checks(checkpoint, size, data, folder):
-    dataset, model = load_dataset(data / "coco/data.yaml"), load_model(ModelSource.parse(checkpoint))
-    stem, reference = f"{checkpoint.stem}-{size}x{size}", None
-    for precision, calib in (("fp16", None), ("int8", data / "coco/images/train")):
+def checks(checkpoint, size, options, folder):
+    source, images = ModelSource.parse(checkpoint), options.images or options.data / "coco"
+    dataset, model = load_dataset(images / "data.yaml"), load_model(source)
+    dataset, stem, reference = replace(dataset, samples=dataset.samples[: options.count]), f"{source.stem}-{size}", None
+    for precision, calib in [("fp16", None), ("int8", images / "images/train")][: 1 if options.fp16 else 2]:
         if not (path := folder / f"{stem}-{precision}.onnx").exists():
-            tfexport.export_onnx(checkpoint, imgsz=size, precision=precision, calib=calib, out=folder, device="cpu")
+            tfexport.export_onnx(
+                checkpoint, imgsz=str(size), precision=precision, calib=calib, out=folder, device="cpu"
+            )
         onnx = OnnxFile.read(path)
         contract, wanted = onnx.contract, Expectations(onnx.record(stem).quantization, model.recorded_score)
         reference = reference or recorded(
@@ -97,14 +101,20 @@ def checks(checkpoint, size, data, folder):
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("data", type=Path, help="the folder with models/ and coco/")
-    arguments.add_argument("--imgsz", type=int, nargs="+", default=[160, 640])
+    arguments.add_argument("--imgsz", type=Size.parse, nargs="+", default=[Size(160, 160), Size(640, 640)])
     arguments.add_argument("--models", default="*", help="a glob")
+    arguments.add_argument("--model", type=Path, help="another checkpoint, or a Transformers folder")
+    arguments.add_argument("--images", type=Path, help="another folder with data.yaml and images/train")
+    arguments.add_argument("--count", type=int, default=128, help="of images")
+    arguments.add_argument("--fp16", action="store_true", help="leave INT8 out")
     arguments.add_argument("--keep", type=Path, help="a folder of your own that keeps artifacts and outputs for reruns")
     options, runs, alarms, nearest = arguments.parse_args(), 0, 0, defaultdict(lambda: (0, ""))
     for size in options.imgsz:
-        for checkpoint in sorted(options.data.glob(f"models/{options.models}.pt")):
+        for checkpoint in (
+            [options.model] if options.model else sorted(options.data.glob(f"models/{options.models}.pt"))
+        ):
             with scratch() as folder:
-                for precision, case, check in checks(checkpoint, size, options.data, options.keep or Path(folder)):
+                for precision, case, check in checks(checkpoint, size, options, options.keep or Path(folder)):
                     runs, alarms = runs + 1, alarms + bool(check.failures)
                     if check.failures:
                         print(f"{precision}, {case}: {check.complaint}", flush=True)

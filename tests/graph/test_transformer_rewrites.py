@@ -167,5 +167,7 @@ def test_pooled_part():
 
 @pytest.mark.parametrize(("mask", "count"), [([[1], [0], [1], [1]], 1), ([1, 0, 1, 1, 0, 1], 0), ([[1e-3]] * 4, 0)])
 def test_masked_tokens(mask, count):
-    found, operators = apply("masked_tokens", lambda g: g.op("MatMul", g.op("Mul", np.float32(mask), "x"), g.weights(6, 3)))
+    found, operators = apply(
+        "masked_tokens", lambda g: g.op("MatMul", g.op("Mul", np.float32(mask), "x"), g.weights(6, 3))
+    )
     assert (found, operators.index("Mul")) == (count, count)

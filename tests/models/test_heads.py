@@ -175,8 +175,7 @@ def test_an_original_yolov5_checkpoint_opens_and_finds_objects(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "head"),
-    [("rtdetr-l.yaml", "RTDETRDecoder"), ("yolov8n-worldv2.yaml", "WorldDetect"), ("yoloe-11n.yaml", "YOLOEDetect")],
+    ("model", "head"), [("yolov8n-worldv2.yaml", "WorldDetect"), ("yoloe-11n.yaml", "YOLOEDetect")]
 )
 def test_other_heads_are_refused_by_name(model, head, tmp_path):
     with pytest.raises(tfexport.BadInput, match=f"{head} head, which is not supported"):

@@ -196,3 +196,23 @@ def test_a_folders_own_code_never_runs(tmp_path, name):
 def test_a_folder_that_would_give_other_results_is_refused(tmp_path, name, changes, words):
     with pytest.raises(BadInput, match=words):
         tfexport.export_onnx(edited_folder(tmp_path, name, **changes), out=tmp_path)
+
+
+def test_nms_and_whole_frames_in_the_graph_change_no_result(built, frames, tmp_path):
+    options = {"nms": True, "source_size": (190, 333), "letterbox_in_graph": True}
+    artifact = tfexport.build(path_of("rt_detr"), out=tmp_path, **options, **ON_THE_CPU)
+    with Detector(artifact.onnx, "cpu") as detector:
+        for frame in frames:
+            assert_finds(detector(frame), clipped(own_results(path_of("rt_detr"), frame), frame), 1, 0.05)
+
+
+def test_bench_and_package_take_them(built, dataset, cli, tmp_path):
+    rows = tfexport.benchmark([path_of("rtdetr"), built("rf_detr").onnx], data=dataset, device="cpu", seconds=0).rows
+    assert [it.runtime for it in rows if it.network] == ["PyTorch", "ONNX Runtime", "ONNX Runtime"]
+    assert cli("package", built("rf_detr").onnx, "--for", "triton", "--out", "served").exit_code == 0
+    artifact = tfexport.export_onnx(path_of("rtdetr"), layout="deepstream", out=tmp_path)
+    assert cli("package", artifact.onnx, "--for", "deepstream", "--out", "streamed").exit_code == 0
+    config = (tmp_path / "streamed" / "config_infer_primary.txt").read_text().splitlines()
+    assert {"maintain-aspect-ratio=0", "cluster-mode=4"} <= set(config)
+    with pytest.raises(BadInput, match="Ultralytics would"):
+        tfexport.export_onnx(path_of("rtdetr"), layout="ultralytics", out=tmp_path)

@@ -32,7 +32,7 @@ def missing(module: str) -> Unavailable:
     if module in _RUNTIME_LIST:
         return Unavailable(cause, pip_install("-r", short(requirements_list("runtime"))).text)
     if module == "transformers":
-        return Unavailable(cause, pip_install("tfexport[transformers]").text)
+        return Unavailable(cause, pip_install("timm", "transformers>=5.17").text)
     if module not in _BUILD_LIST:
         return Unavailable(cause, "Install tfexport with its dependencies, without --no-deps.")
     remedy = pip_install("-r", short(requirements_list("build"))).text
