@@ -35,12 +35,14 @@ from tfexport.runtime import gpus
 from tfexport.runtime.detections import Detections
 from tfexport.runtime.loading import open_onnx
 
-sys.path[0] = str(ROOT)  # Transformers would take kernels.py for the package of that name
+sys.path.insert(0, str(ROOT))
+sys.path.pop(1)  # Transformers would take kernels.py for the package of that name
 import transformers
 
 from tests.support import hub
 
 SIZE, FRAME = Size(480, 640), Size(720, 1280)
+IN_THE_ENGINE = ", with --letterbox-in-graph"
 RESIZE = {"size": {"height": SIZE.height, "width": SIZE.width}, "return_tensors": "pt"}
 
 
@@ -76,8 +78,9 @@ def rt_detr(targets, frame, folder):
     ours = exported(checkpoint, Size(640, 640))
     plain = Path(RTDETR(checkpoint).export(format="onnx", imgsz=640, half=True, device="cpu")).read_bytes()
     kernel_rows(targets, "RT-DETR-l, 640x640", plain, ours, (0.8, 0.8))
-    runner = Replaying(open_onnx(ours.data, "RT-DETR-l", "cpu"))
-    host_time_rows(targets, "RT-DETR-l, 720p", 5, RTDETR(checkpoint), tfexport.Detector(runner), runner, frame)
+    for label, graph in (("", ours), (IN_THE_ENGINE, exported(checkpoint, Size(640, 640), frame=FRAME))):
+        detector = tfexport.Detector(runner := Replaying(open_onnx(graph.data, "RT-DETR-l", "cpu")))
+        host_time_rows(targets, f"RT-DETR-l, 720p{label}", 5, RTDETR(checkpoint), detector, runner, frame)
 
 
 class Outputs(torch.nn.Module):
@@ -106,7 +109,7 @@ def detr(targets, frame, images, folder):
         return Detections(boxes, found["scores"].numpy(), found["labels"].numpy(), frame.shape[:2])
 
     outputs = network(**processor(frame, **RESIZE))
-    for label, graph in (("", ours), (", resized in the engine", exported(source, SIZE, frame=FRAME))):
+    for label, graph in (("", ours), (IN_THE_ENGINE, exported(source, SIZE, frame=FRAME))):
         detector = tfexport.Detector(runner := Replaying(open_onnx(graph.data, "DETR", "cpu")))
         detector(frame)
         runner.replay = runner.output

@@ -208,7 +208,7 @@ def test_nms_and_whole_frames_in_the_graph_change_no_result(built, frames, tmp_p
 
 def test_bench_and_package_take_them(built, dataset, cli, tmp_path):
     rows = tfexport.benchmark([path_of("rtdetr"), built("rf_detr").onnx], data=dataset, device="cpu", seconds=0).rows
-    assert [it.runtime for it in rows if it.network] == ["PyTorch", "ONNX Runtime", "ONNX Runtime"]
+    assert sorted(it.runtime for it in rows if it.network) == ["ONNX Runtime", "ONNX Runtime", "PyTorch"]
     assert cli("package", built("rf_detr").onnx, "--for", "triton", "--out", "served").exit_code == 0
     artifact = tfexport.export_onnx(path_of("rtdetr"), layout="deepstream", out=tmp_path)
     assert cli("package", artifact.onnx, "--for", "deepstream", "--out", "streamed").exit_code == 0

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tfexport.artifact.contract import Contract, Preprocessing, Resize
 from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
-from tfexport.runtime.antialiasing import shrink
+from tfexport.runtime import antialiasing
 
 
 class FrameTransform:
@@ -93,7 +93,7 @@ class Preprocessor:
         if window.shape == frame.shape:
             np.copyto(window, frame)
         elif self._wanted.antialias:
-            shrink(frame, window)
+            antialiasing.resize(frame, window)
         else:
             cv2.resize(frame, window.shape[1::-1], dst=window, interpolation=transform.interpolation)
         return transform
