@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 import onnx
 import torch
+import transformers
 from common import ROOT, Targets, as_checkpoint, engine_milliseconds, listing_toolchain, scratch
 from host import Replaying, host_time_rows, medians, timed
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -36,9 +37,6 @@ from tfexport.runtime.detections import Detections
 from tfexport.runtime.loading import open_onnx
 
 sys.path.insert(0, str(ROOT))
-sys.path.pop(1)  # Transformers would take kernels.py for the package of that name
-import transformers
-
 from tests.support import hub
 
 SIZE, FRAME = Size(480, 640), Size(720, 1280)

@@ -146,7 +146,7 @@ def benchmarks(check, models, data, peer, folder):
     rows = ["--gpu-only", "--peer", peer, *models]
     check.command("Frame to boxes, beside Ultralytics", "benchmarks/runtime.py", *rows)
     if peer.exists():
-        check.command("Engine alone, beside Ultralytics + ModelOpt", "benchmarks/kernels.py", *rows)
+        check.command("Engine alone, beside Ultralytics + ModelOpt", "benchmarks/engines.py", *rows)
     else:
         check.add("Engine alone, beside Ultralytics + ModelOpt", skipped="run make peer first")
 
