@@ -51,6 +51,9 @@ def test_a_module_builds_by_the_convention_and_is_left_as_it_was(photographs, tm
         (lambda boxes, scores: boxes, r"returns \[1, 15, 4\], not boxes and scores"),
         (lambda boxes, scores: (scores, boxes), "not boxes and scores"),
         (lambda boxes, scores: {"boxes": boxes}, "returns dict"),
+        (lambda boxes, scores: (boxes / 80, scores), "fractions"),
+        (lambda boxes, scores: (boxes.roll(2, 2), scores), "centres and sizes"),
+        (lambda boxes, scores: (boxes, scores[..., :1]), "classes 0 to 0"),
         (lambda boxes, scores: (boxes, scores.logit()), "run from -"),
         (lambda boxes, scores: (boxes[scores[..., 0] > 0.5][None], scores[scores[..., 0] > 0.5][None]), "as many rows"),
     ],
@@ -63,6 +66,19 @@ def test_another_result_is_refused_with_the_convention(tmp_path, change, words):
     with pytest.raises(BadInput, match=words):
         tfexport.export_onnx(Other(), out=tmp_path)
     assert not list(tmp_path.glob("*.onnx"))
+
+
+def test_a_module_needs_no_weights_and_may_be_wrapped(tmp_path):
+    class Bright(nn.Module):
+        imgsz = 32
+
+        def forward(self, images):
+            scores = nn.functional.avg_pool2d(images, 16).flatten(2).mT
+            return torch.tensor([0, 0, 9, 9]) + 20 * scores[..., :1], scores
+
+    assert tfexport.export_onnx(nn.DataParallel(Bright()), out=tmp_path).record.contract.height == 32
+    with pytest.raises(BadInput, match="TorchScript"):
+        tfexport.export_onnx(torch.jit.trace(Patches().eval(), torch.zeros(1, 3, 48, 80)), out=tmp_path)
 
 
 @pytest.mark.own_trace
@@ -79,5 +95,5 @@ def test_an_ultralytics_object_that_has_predicted_gives_what_its_checkpoint_give
     case = learned("pose")
     model = YOLO(str(case.model))
     model.predict(read_image(find_files(case.images)[0]), imgsz=64, verbose=False)  # which fuses it in place
-    artifact = tfexport.export_onnx(model, imgsz=case.imgsz, out=tmp_path)
-    assert tfexport.verify(artifact.onnx, case.model, data=case.images).check["keypoint agreement"] >= 98
+    artifact = tfexport.export_onnx(model, imgsz=case.imgsz, precision="fp32", out=tmp_path)
+    assert tfexport.verify(artifact.onnx, case.model, data=case.images).passed

@@ -10,16 +10,17 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnxruntime import quantization
 from ultralytics import RTDETR, YOLO
 
 import tfexport
-from tests.support import trained
+from tests.support import networks, trained
 from tests.support.fake_gpu import FakeGpu
 from tests.support.paths import TRAINED
 from tests.support.sketch import Sketch
 from tfexport import BadInput, Detector
-from tfexport.core.images import find_files, read_image
+from tfexport.core.images import find_files, read_image, stock_photographs
 from tfexport.engines.builder import build_engine
 from tfexport.engines.toolchain import choose_toolchain
 from tfexport.graph.editing import serialized
@@ -63,7 +64,8 @@ def assert_alike(one, other, images, pixels=0.05):
 
 
 FILES = [
-    *((kind, {}) for kind in (*trained.KINDS, "rtdetr")),
+    *((kind, {}) for kind in trained.KINDS),
+    ("rtdetr", {"dynamic": True}),
     ("detect", {"opset": 12}),
     ("detect", {"opset": 20, "dynamic": True}),
     ("segment", {"dynamic": True}),
@@ -116,6 +118,48 @@ def test_a_damaged_file_is_blamed_on_its_module(theirs, learned, tmp_path):
     for artifact, against in ((learned("detect").artifact.onnx, damaged), (damaged, checkpoint)):
         verdict = tfexport.verify(artifact, against, data=images)
         assert not verdict.passed and verdict.check.module == "model.3.cv2"
+
+
+class AsYolov5(torch.nn.Module):
+    """Its rows go anchor by anchor within a level."""
+
+    def __init__(self, network):
+        super().__init__()
+        self.model, self.run = network.model, network.forward
+
+    def forward(self, images):
+        maps, head = [], self.model[-1]
+        hooks = [it.register_forward_hook(lambda *seen: maps.append(seen[2])) for it in head.m]
+        self.run(images)
+        rows = []
+        for hook, raw, stride, anchors in zip(hooks, maps, head.stride, head.anchors, strict=True):
+            hook.remove()
+            cells = torch.stack(torch.meshgrid(*map(torch.arange, raw.shape[:1:-1]), indexing="xy"), -1)
+            xy, wh, rest = raw.unflatten(1, (3, -1)).permute(0, 1, 3, 4, 2).sigmoid().split([2, 2, 81], -1)
+            boxes = torch.cat([2 * xy - 0.5 + cells, 4 * wh**2 * anchors[:, None, None]], -1)
+            rows.append(torch.cat([stride * boxes, rest], -1).flatten(1, 3))
+        return torch.cat(rows, 1)
+
+
+def test_a_nameless_yolov5_file_with_its_weights_beside_it(data, tmp_path):
+    checkpoint, path = data / "models" / "yolov5n.pt", tmp_path / "v5.onnx"
+    torch.onnx.export(AsYolov5(networks.load(checkpoint)).eval(), (torch.zeros(1, 3, 192, 256),), path, dynamo=False)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="v5.data")
+    artifact = tfexport.export_onnx(path, out=tmp_path / "out").onnx
+    for one, other in ((path, checkpoint), (artifact, checkpoint), (path, artifact)):
+        verdict = tfexport.verify(one, other, trace_modules=True)
+        assert verdict.passed and verdict.check["reference boxes"] >= 4, verdict.check.complaint
+        assert max(verdict.module_errors.values()) < 0.02  # SPPF's pooling runs three times
+    with Detector(path, "cpu") as detector:
+        assert 0 in detector(read_image(stock_photographs()[1])).class_id
+
+
+def test_an_earlier_releases_rt_detr_keeps_its_size(theirs, tmp_path):
+    proto = onnx.load(theirs("rtdetr", dynamic=True)[0])
+    next(it for it in proto.metadata_props if it.key == "version").value = "8.3.253"
+    onnx.save(proto, tmp_path / "earlier.onnx")
+    with pytest.raises(BadInput, match="right only at 128x128"):
+        tfexport.export_onnx(tmp_path / "earlier.onnx", imgsz=160, out=tmp_path)
 
 
 def test_int8_and_the_check_need_no_pytorch(theirs, tmp_path):
@@ -188,6 +232,6 @@ def test_any_other_graph_is_refused_with_what_was_expected(cli, tmp_path):
     (tmp_path / "other.onnx").write_bytes(serialized(g.model([g.conv("x", 3, 4)])))
     (tmp_path / "text.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
     for command in (["build"], ["inspect"], ["predict"], ["bench"]):
-        result = cli(*command, "other.onnx", *[tfexport.core.images.stock_photographs()[0]] * (command == ["predict"]))
+        result = cli(*command, "other.onnx", *[stock_photographs()[0]] * (command == ["predict"]))
         assert result.exit_code == 2 and "4 + classes" in " ".join(result.output.split()), result.output
     assert "git lfs pull" in cli("build", "text.onnx").output

@@ -55,6 +55,11 @@ class ForeignContract(Contract):
     def predictions(self) -> list[TensorSpec]:
         return list(self.specs[1:])
 
+    def in_our_order(self) -> NDArray[np.int64]:
+        """Its rows' indices. Within a level they go anchor by anchor, and ours cell by cell."""
+        rows, per_cell = np.arange(self.anchors, dtype=np.int64), self.head.anchors_per_cell
+        return np.concatenate([rows[it.anchors].reshape(per_cell, -1).T.ravel() for it in self.levels])
+
 
 def from_text(entries: Mapping[str, str]) -> Metadata:
     """An ONNX file holds each value as a Python literal."""

@@ -9,6 +9,7 @@ from typing_extensions import Unpack
 from tfexport import pipeline
 from tfexport.artifact.contract import Contract
 from tfexport.artifact.description import Description
+from tfexport.artifact.fitting import class_names
 from tfexport.artifact.foreign import ForeignContract
 from tfexport.artifact.manifest import Check, Measure
 from tfexport.artifact.reading import ArtifactFile, read_artifact
@@ -16,17 +17,23 @@ from tfexport.commands import foreign
 from tfexport.commands.signatures import with_keywords
 from tfexport.core.errors import BadInput
 from tfexport.core.keywords import VerifyKeywords
-from tfexport.core.options import Device, GraphOptions, LoadOptions, Size, StrPath
+from tfexport.core.options import EIGHT_BITS, Device, GraphOptions, LoadOptions, Precision, Size, StrPath
 from tfexport.core.progress import silent
 from tfexport.core.sources import ModelLike, ModelSource
 from tfexport.data.datasets import NoImages
 from tfexport.data.samples import given_or_stock
 from tfexport.graph.simulation.sessions import open_graph
+from tfexport.models.imported.base import OnnxModel
+from tfexport.models.original import Original
 from tfexport.parity.accumulator import Example
 from tfexport.parity.checking import check_against, check_range
 from tfexport.parity.gate import Expectations
 from tfexport.runtime.loading import open_file
 from tfexport.runtime.runner import Runner
+
+_OTHER_RELEASE = (
+    "Releases of Ultralytics pick RT-DETR's boxes in different ways: --import the one that wrote this file."
+)
 
 
 @dataclass(frozen=True)
@@ -101,10 +108,13 @@ def _verify(subject: _Subject, source: ModelSource, options: VerifyKeywords) -> 
         measure = Measure(name="contract differences", value=len(different), at_most=0)
         return replace(not_comparable(measure, cause), built_from=other)
 
-    wanted = Expectations(stated.quantization if stated else None, model.recorded_score, options.get("min_agreement"))
+    quantization, coarser = stated.quantization if stated else None, None if same_file else _coarser(model, ours)
+    wanted = Expectations(quantization, model.recorded_score, options.get("min_agreement"), coarser)
     found = check_against(model, runner, subject.graph, dataset, progress, wanted, bool(options.get("trace_modules")))
     check = found.check.model_copy(update={"notes": (*found.check.notes, *subject.notes)})
     unlike = [it for it in artifact.facts.notes if it not in model.notes] if artifact and source.is_yolo_file else []
+    if check.failures and isinstance(ours, ForeignContract) and ours.form == "scores" and source.is_yolo_file:
+        check = check.model_copy(update={"notes": (*check.notes, _OTHER_RELEASE)})
     if check.failures and same_file and unlike:
         cause = f"Pass the --import that it was built with. Its build says: {unlike[0]}"
         check = check.model_copy(update={"cause": cause})
@@ -113,14 +123,23 @@ def _verify(subject: _Subject, source: ModelSource, options: VerifyKeywords) -> 
     return Verdict(subject.name, source.name, ours, check, found.worst, found.module_errors, other)
 
 
+def _coarser(model: Original, ours: Contract) -> Precision | None:
+    """An ONNX file's weights may have been rounded further than the artifact's."""
+    theirs = model.own.precision if isinstance(model, OnnxModel) else "fp32"
+    return theirs if ours.precision == "fp32" or (ours.precision == "fp16" and theirs in EIGHT_BITS) else None
+
+
 def _differences(ours: Contract, theirs: Contract) -> list[str]:
     """An ONNX file does not show what class a head is, nor what its convolutions take and give."""
+
+    named = all(it.names != class_names(None, len(it.names)) for it in (ours, theirs))
 
     def traits(contract: Contract) -> dict[str, object]:
         head, preprocessing = contract.head, contract.preprocessing.model_dump(exclude={"size_multiple"})
         picked = isinstance(ours, ForeignContract) and ours.form == "rows" and not theirs.head.queries
         rows = () if picked else (head.strides, contract.anchors, head.nms_free)
         outputs = head.task, head.extra, head.keypoints, head.mask_stride, *rows
-        return {"names": contract.names, "head": outputs, "channels": contract.channels, "preprocessing": preprocessing}
+        names = contract.names if named else len(contract.names)
+        return {"names": names, "head": outputs, "channels": contract.channels, "preprocessing": preprocessing}
 
     return [name for name, it in traits(ours).items() if it != traits(theirs)[name]]

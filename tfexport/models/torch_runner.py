@@ -24,7 +24,7 @@ class TorchRunner(Runner):
         self._model, self._name, self.network, self._gpu = model, model.source.name, model.network, gpu
         self.contract = contract.model_copy(update={"layout": "native", "nms": None})
         self.transformer_blocks = model.transformer_blocks
-        weight = next(model.network.parameters())
+        weight = next(model.network.parameters(), torch.empty(0, device=f"cuda:{gpu.index}" if gpu else "cpu"))
         self._dtype, self.device, self.on_gpu = weight.dtype, weight.device, gpu is not None
         self.clock = "CUDA events" if gpu else self.clock
         where = f"CUDA on {gpu.name}" if gpu else "CPU"

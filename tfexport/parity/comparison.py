@@ -14,9 +14,9 @@ from tfexport.parity import gate
 from tfexport.parity.accumulator import Example, ParityAccumulator
 from tfexport.parity.accuracy import label_meter
 from tfexport.parity.agreement import Findings
+from tfexport.parity.foreign import comparable
 from tfexport.parity.gate import Expectations
 from tfexport.parity.matching import RowMatcher, matcher_for
-from tfexport.parity.reduction import reduced
 from tfexport.parity.tolerances import tolerance
 from tfexport.runtime.layouts import Prediction, prediction
 from tfexport.runtime.runner import Runner
@@ -51,11 +51,12 @@ def compare(
             if (own := slot % len(reference.input)) == 0:
                 reference.input[:] = batch.pixels[slot : slot + len(reference.input)]
                 expected = reference.run()
-            by_slot = {it: prediction(contract, outputs, it) for it in range(slot, contract.batch, len(batch.entries))}
-            truth = reduced(prediction(reference.contract, expected, own), reference.contract, contract)
+            slots = range(slot, contract.batch, len(batch.entries))
+            by_slot = {it: comparable(prediction(contract, outputs, it), contract, reference.contract) for it in slots}
+            truth = comparable(prediction(reference.contract, expected, own), reference.contract, contract)
             totals.add(entry, truth, by_slot)
     wanted = wanted or Expectations()
-    limit = tolerance(contract.precision, wanted.quantization, contract.head.top_k)
+    limit = tolerance(wanted.precision or contract.precision, wanted.quantization, contract.head)
     check = Check(
         executed=candidate.backend,
         reference=reference.backend,

@@ -24,7 +24,9 @@ def diagnose(
     module = first_divergent(errors, contract.precision)
     sentences = [model.explain(contract, image, output)]
     if module:
-        sentences.append(f"The first module to diverge is {module}, by {errors[module]:.1%}.")
+        sentences.append(
+            f"The first module to diverge is {module}, by {errors[module]:.{1 if errors[module] > 0.01 else 2}%}."
+        )
         if contract.precision == "fp16" and not sentences[0]:
             sentences.append(f"If its numbers need FP32, build with --keep-float {shlex.quote(module)}.")
     elif errors:

@@ -10,7 +10,7 @@ import numpy as np
 from tfexport.artifact.contract import Contract
 from tfexport.artifact.manifest import Measure
 from tfexport.artifact.quantization import Quantization
-from tfexport.core.options import EIGHT_BITS
+from tfexport.core.options import EIGHT_BITS, Precision
 from tfexport.data.datasets import Dataset
 from tfexport.parity.accumulator import ParityAccumulator
 from tfexport.parity.accuracy import ApMeter, TopOneMeter
@@ -33,6 +33,7 @@ class Expectations:
     quantization: Quantization | None = None  # its budget, and what its build measured
     recorded_score: float | None = None  # by the checkpoint, on its own validation images
     min_agreement: float | None = None
+    precision: Precision | None = None  # the reference's, if that is the coarser
 
 
 def measures(totals: ParityAccumulator, limit: Tolerance, wanted: Expectations) -> Iterator[Measure]:

@@ -11,6 +11,7 @@ from tfexport.runtime.layouts import Prediction
 Output = NDArray[np.float32]  # one image's candidates
 
 NOMINAL_CELL = 8  # pixels, where there is no grid
+_CELLS_ACROSS = 20  # for queries, whose boxes are fractions of the input: as many as in YOLO's coarsest level at 640
 _BEST_ANCHORS = 100
 _TIE = 0.97
 _SAME_ROW = 0.5  # IoU
@@ -46,7 +47,8 @@ class TensorErrors:
     """Running statistics. Each level counts separately, or a fault in the coarsest would be averaged away."""
 
     def __init__(self, contract: Contract) -> None:
-        self._levels = [(level.anchors, level.stride) for level in contract.levels] or [(slice(None), NOMINAL_CELL)]
+        cell = max(contract.height, contract.width) / _CELLS_ACROSS
+        self._levels = [(level.anchors, float(level.stride)) for level in contract.levels] or [(slice(None), cell)]
         self._top_k, self._unshared, self._images = contract.head.top_k, 0, 0
         # Our graphs decode in FP32. Those of Ultralytics do not, and FP16 loses the background's faint scores.
         self._faintest = (

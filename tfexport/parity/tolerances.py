@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tfexport.artifact.contract import Head
 from tfexport.artifact.quantization import Quantization
 from tfexport.core.options import DEFAULT_MAX_LOSS, EIGHT_BITS, Precision
 
@@ -47,7 +48,7 @@ class Tolerance:
     loss: float  # in points of agreement
     box_spread: float  # the standard deviation of one box's loss
     map_loss: float
-    unmatched: float = 0  # the share of the best queries that only one side's top-k may pick
+    unmatched: float = 1  # the share of the best queries that only one side's top-k may pick
 
     def score_ratio(self, boxes: float) -> tuple[float, float]:
         """The median of a few boxes is noisy, so its band is wider."""
@@ -82,9 +83,16 @@ _EIGHT_BITS = Tolerance(
 )  # fmt: skip
 
 
-def tolerance(precision: Precision, built: Quantization | None = None, top_k: bool = False) -> Tolerance:
+# Queries compete for an object, so rounding can hand one to another, or change which a top-k picks.
+_OF_QUERIES: dict[Precision, dict[str, Any]] = {
+    "fp32": {"unmatched": 0.02},
+    "fp16": {"logit": 0.1, "score": 0.6, "other_class": 0.1, "lost_boxes": 0.005, "unmatched": 0.15},
+}
+
+
+def tolerance(precision: Precision, built: Quantization | None = None, head: Head | None = None) -> Tolerance:
     usual = _for_precision(precision, built)
-    return replace(usual, unmatched=1) if top_k else usual
+    return replace(usual, **_OF_QUERIES.get(precision, {})) if head and head.queries and head.nms_free else usual
 
 
 def _for_precision(precision: Precision, built: Quantization | None) -> Tolerance:

@@ -23,15 +23,15 @@ def open_file(file: ArtifactFile, device: Device = None) -> Runner:
         return EngineRunner(ForeignEngine(file, gpu, library))
     if file.record and file.engine:
         return open_plan(file.data, str(file.path), file.record.contract, file.engine, device)
-    return open_onnx(file.data, str(file.path), device)
+    return open_onnx(file.data, str(file.path), device, folder=str(file.path.parent) if file.is_foreign else "")
 
 
-def open_onnx(model: bytes, name: str, device: Device, checking: bool = False) -> Runner:
+def open_onnx(model: bytes, name: str, device: Device, checking: bool = False, folder: str = "") -> Runner:
     if crash := onnxruntime_crash():
         raise crash
     from tfexport.runtime.onnx_runner import OnnxRunner
 
-    return OnnxRunner(model, name, device, checking)
+    return OnnxRunner(model, name, device, checking, folder)
 
 
 def open_plan(plan: bytes, name: str, contract: Contract, record: EngineRecord, device: Device) -> Runner:

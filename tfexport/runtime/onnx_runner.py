@@ -24,10 +24,13 @@ _CUDA = "CUDAExecutionProvider"
 _FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16"}
 
 
-def open_session(model: bytes, cuda_device: int | None = None, as_written: bool = False, spin: bool = True) -> Any:
+def open_session(
+    model: bytes, cuda_device: int | None = None, as_written: bool = False, spin: bool = True, folder: str = ""
+) -> Any:
     """With `as_written`, nodes run unfused and in the file's order, as probes of inner tensors need.
 
     Workers that `spin` between operators answer a little sooner, and waste their cores beside other work.
+    `folder` holds any weights that the file keeps beside it.
     """
     options = ort.SessionOptions()
     if as_written:
@@ -41,6 +44,8 @@ def open_session(model: bytes, cuda_device: int | None = None, as_written: bool 
     options.log_severity_level = 4  # failures arrive as exceptions
     # Idle workers otherwise spin after each run, on the cores that decode and resize the next frame.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     if not spin:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     cuda = [] if cuda_device is None else [(_CUDA, {"device_id": cuda_device, "use_tf32": 0})]
@@ -57,9 +62,11 @@ def _foreign(session: Any, model: bytes, name: str) -> Contract:
 
 
 class OnnxRunner(Runner):
-    def __init__(self, model: bytes, name: str, device: Device = None, checking: bool = False) -> None:
+    def __init__(
+        self, model: bytes, name: str, device: Device = None, checking: bool = False, folder: str = ""
+    ) -> None:
         """A caller that is `checking` never lets the CPU quantize FP16."""
-        gpu, self._spin = gpus.choose(device), not checking
+        gpu, self._spin, self._folder = gpus.choose(device), not checking, folder
         fault = self._try_cuda(model, name, gpu) if gpu else None
         if gpu and fault and (mismatch := compatibility.onnxruntime_fault(gpu)):
             fault = mismatch.cause.rstrip(".")
@@ -83,7 +90,7 @@ class OnnxRunner(Runner):
         self._gpu_index = cuda_device
         remedy = "Make it with `tfexport export MODEL`."
         try:
-            self._session = open_session(model, cuda_device, spin=self._spin)
+            self._session = open_session(model, cuda_device, spin=self._spin, folder=self._folder)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise BadInput(f"ONNX Runtime cannot load {name}: {summary(error)}", remedy) from error
         stored = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)

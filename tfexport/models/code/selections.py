@@ -17,11 +17,12 @@ class Selections(TorchFunctionMode):
 
     def __init__(self, given: Sequence[np.ndarray] = ()) -> None:
         super().__init__()
-        self.made, self._given = False, list(given)
+        self.made, self._given, self.picked = False, list(given), list[Tensor]()
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.made |= func in _RANKING
+        self.picked += [result.indices] if func in _TOP_K else []
         if func in _TOP_K and self._given and self._given[0].shape == result.indices.shape:
             indices = torch.from_numpy(self._given.pop(0))
             axis = (kwargs or {}).get("dim", args[2] if len(args) > 2 else -1)

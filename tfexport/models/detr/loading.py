@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _SAVE = "Save both the model and its image processor there, each with save_pretr
 _KINDS = "tfexport takes the library's object detectors, such as DETR, RT-DETR and v2, D-FINE and RF-DETR."
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _MAX_MEGABYTES = 16
+_LONGEST_REASON = 240
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
@@ -39,7 +41,8 @@ def load_folder(source: ModelSource) -> WrappedModel:
         except Exception as error:  # the library's errors have no common base
             remedy = _KINDS if "Unrecognized" in str(error) or "not recognize" in str(error) else _SAVE
             remedy = "Install the package that it names." if isinstance(error, ImportError) else remedy
-            raise BadInput(f"Transformers cannot load {folder}: {summary(error)}", remedy) from error
+            reason = textwrap.shorten(str(error), _LONGEST_REASON)  # its first line may only announce the rest
+            raise BadInput(f"Transformers cannot load {folder}: {reason}", remedy) from error
     if missing := sorted(report["missing_keys"]):  # the library fills these with random numbers
         raise BadInput(
             f"{folder} lacks {len(missing)} of the weights that its config.json describes, such as {missing[0]}.",

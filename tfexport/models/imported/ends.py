@@ -70,6 +70,9 @@ def give_our_outputs(model: ir.Model, theirs: ForeignContract, contract: Contrac
         made = [first]
     else:
         made = [_candidates(build, Arranger(graph, build), first, theirs, contract)]
+        if theirs.form == "objectness":
+            order, axis = build.constant(theirs.in_our_order()), 2 if contract.tensors.all_scores else 1
+            made = [build.op("Gather", [made[0], order], shape(made[0]), axis=axis)]
         made += [it if contract.tensors.all_scores else build.transpose(it, CHANNELS_LAST) for it in prototypes]
     graph.outputs.clear()
     graph.outputs.extend(made)

@@ -114,8 +114,9 @@ def label(model: ir.Model) -> Mapping[str, ir.Value]:
         node.meta[MODULE], node.doc_string = module, None
         node.metadata_props.clear()
     for name in sorted(last_output, key=len):  # the innermost module that ends at a value wins
-        last_output[name].meta[TAP] = name
-    return {it.meta[TAP]: it for it in last_output.values() if it.dtype == ir.DataType.FLOAT}
+        if f"{name}_1" not in last_output:  # that is its second call, and a hook sees the last
+            last_output[name].meta[TAP] = name
+    return {it.meta[TAP]: it for it in last_output.values() if TAP in it.meta and it.dtype == ir.DataType.FLOAT}
 
 
 def _modules(node_name: str) -> list[str]:

@@ -13,6 +13,7 @@ from tfexport.artifact.fitting import contract_for
 from tfexport.artifact.foreign import ForeignContract
 from tfexport.artifact.manifest import Source
 from tfexport.core.errors import BadInput
+from tfexport.core.installation import wheels
 from tfexport.core.options import GraphOptions, Size
 from tfexport.graph.decoding import spell_out_sigmoids
 from tfexport.graph.editing import producer, shape, tidy
@@ -24,6 +25,7 @@ from tfexport.models.imported.base import OnnxModel
 from tfexport.models.imported.reference import GraphReference
 
 _TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.FLOAT16: "float16"}
+_RESIZES_RT_DETR = (8, 4, 190)  # a dynamic file of 8.3.253 runs at any size, and gives other boxes there
 _CUT = {
     True: "Its own NMS is left out, with its thresholds: `Detector` and `predict` do that step, or --nms in the graph.",
     False: "Its own top-k is left out: `Detector` and `predict` do that step, or --nms in the graph.",
@@ -36,6 +38,7 @@ class ImportedModel(OnnxModel):
     def __init__(self, proto: onnx.ModelProto, source: Source) -> None:
         self.source, self._proto, name = source, proto, source.name
         self._metadata = foreign.from_text({it.key: it.value for it in proto.metadata_props})
+        self._release = str(self._metadata.get("version", "0"))
         weights = {it.name for it in proto.graph.initializer}
         declared = [_declared(it) for it in proto.graph.input if it.name not in weights]
         self._image = foreign.image_input(name, self._metadata, declared)
@@ -55,6 +58,11 @@ class ImportedModel(OnnxModel):
         name, own = self.source.name, self.own
         if self._fixed_size and options.size != own.size:
             raise _fixed(name, f"size, {own.size}", "--imgsz")
+        if own.relative and options.size != own.size and wheels.release(self._release) < _RESIZES_RT_DETR:
+            raise BadInput(
+                f"{name} is an RT-DETR from an earlier Ultralytics, which is right only at {own.size}.",
+                "Leave --imgsz out, or pass the checkpoint.",
+            )
         if self.fixed_batch not in (None, options.batch):
             raise _fixed(name, f"batch, {self.fixed_batch}", "--batch")
         options.size.require_multiple_of(self.size_multiple)

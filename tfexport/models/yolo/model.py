@@ -19,6 +19,7 @@ from tfexport.core.images import Image
 from tfexport.core.options import DEFAULT_SIDE, DEFAULT_SIZE, GraphOptions, Size
 from tfexport.models.code.devices import OnTheCpu
 from tfexport.models.code.results import scratch_copy
+from tfexport.models.code.selections import Selections
 from tfexport.models.layouts import Decoded
 from tfexport.models.yolo import recorded, releases
 from tfexport.models.yolo.deploying import deploy
@@ -122,8 +123,18 @@ class YoloModel:
     def _deployed(self) -> tuple[Any, list[str]]:
         if (trial := self.trial) is None:
             return self.network, []
+        picked = list[np.ndarray]()
+
+        def answer(network: nn.Module) -> list[Tensor]:
+            """Each form takes the queries that the first did, since rounding reorders a top-k."""
+            with Selections(picked) as selections:
+                result = self.answer(trial.image, network)
+            if self.kind.describe(self.head).top_k and not picked:
+                picked.extend(it.numpy() for it in selections.picked)
+            return result
+
         with self.running():
-            return deploy(self.network, lambda network: self.answer(trial.image, network), self.merges_blocks)
+            return deploy(self.network, answer, self.merges_blocks)
 
     @property
     def head_name(self) -> str:
