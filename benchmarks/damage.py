@@ -15,7 +15,7 @@ from tfexport.core.images import find_files
 sys.path.insert(0, str(ROOT))
 from tests.support import damage
 
-PERSON, CAR, CAT, DOG, BOTTLE, CHAIR, BOOK = 0, 2, 15, 16, 39, 56, 73
+PERSON, CAR, CAT, DOG, BOTTLE, CHAIR, BOOK = "person", "car", "cat", "dog", "bottle", "chair", "book"
 EVERY_BOX = {
     "boxes shrunk to 0.8": damage.resized(0.8),
     "boxes grown by a tenth": damage.resized(1.1),
@@ -43,12 +43,13 @@ FEW_BOXES = {"cat and dog swapped": damage.classes_swapped(CAT, DOG)}  # INT8 li
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("data", type=Path, help="the folder with models/ and coco/")
-    arguments.add_argument("--model", default="yolo11n")
+    arguments.add_argument("--model", default="yolo11n", help="a name in models/, or a path")
     arguments.add_argument("--imgsz", default="640")
     arguments.add_argument("--precisions", nargs="+", default=["fp16", "int8"])
     arguments.add_argument("--images", type=int, nargs="+", default=[2, 20, 128])
     options, required, caught = arguments.parse_args(), 0, 0
-    checkpoint, images = options.data / f"models/{options.model}.pt", find_files(options.data / "coco/images/val")
+    checkpoint = Path(options.model) if Path(options.model).exists() else options.data / f"models/{options.model}.pt"
+    images = find_files(options.data / "coco/images/val")
     print("| Damage | Precision | Images | Failed measures |\n|---|---|---|---|")
     with scratch() as name:
         for count in options.images:
@@ -59,6 +60,8 @@ def main():
             calib = options.data / "coco/images/train" if precision == "int8" else None
             sound = tfexport.export_onnx(checkpoint, imgsz=options.imgsz, precision=precision, calib=calib, out=name)
             for kind, plant in (EVERY_BOX | SOME_BOXES | (FEW_BOXES if precision == "fp16" else {})).items():
+                if "level" in kind and not sound.record.contract.levels:
+                    continue
                 path = damage.planted(sound.onnx, plant, Path(name, "damaged.onnx"))
                 for count in options.images:
                     failures = tfexport.verify(path, checkpoint, data=Path(name, str(count))).check.failures

@@ -24,8 +24,11 @@ class Rows:
     def change(self, index, kind, operand):
         self.columns[index] = self.op(kind, self.columns[index], operand)
 
+    def index(self, name):
+        return self.contract.names.index(name) if isinstance(name, str) else name
+
     def is_class(self, *classes):
-        tests = (self.op("Equal", self.columns[5], it, dtype=BOOL) for it in classes)
+        tests = (self.op("Equal", self.columns[5], self.index(it), dtype=BOOL) for it in classes)
         return self.op("Sum", *(self.build.cast(it, FLOAT) for it in tests))
 
     def in_level(self, index):
@@ -111,7 +114,7 @@ def blind_on_the_right(rows):
 def classes_swapped(one, other):
     def damage(rows):
         direction = rows.op("Sub", rows.is_class(one), rows.is_class(other))
-        rows.change(5, "Add", rows.op("Mul", direction, other - one))
+        rows.change(5, "Add", rows.op("Mul", direction, rows.index(other) - rows.index(one)))
 
     return damage
 
