@@ -97,7 +97,8 @@ def test_it_gets_the_checkpoints_kernels(theirs, learned, tmp_path):
     ours = tfexport.build(theirs("detect")[0], out=tmp_path, **ON_THE_CPU).record.engine.kernels
     own = learned("detect").artifact.record.engine.kernels
     assert ours.count <= own.count + 1 and ours.traffic_bytes < 1.1 * own.traffic_bytes
-    assert tfexport.inspect(theirs("detect")[0], **ON_THE_CPU).subject.engine.kernels.count > ours.count
+    as_it_is = tfexport.inspect(theirs("detect", batch=2, half=True)[0], **ON_THE_CPU).subject.engine.kernels
+    assert as_it_is.count > ours.count and as_it_is.by_precision["fp16"] > 0.8 * as_it_is.count
 
 
 def test_only_a_dynamic_file_takes_another_shape(theirs, tmp_path):

@@ -1,7 +1,5 @@
 """Ultralytics' own ONNX file or engine, described as it is."""
 
-import onnx_ir as ir
-
 from tfexport.artifact.manifest import GraphInfo
 from tfexport.artifact.onnx_file import OnnxFile
 from tfexport.artifact.reading import ArtifactFile
@@ -9,7 +7,6 @@ from tfexport.core.sources import ModelSource
 from tfexport.graph.arithmetic import multiply_adds
 from tfexport.graph.attention.listing import list_attentions
 from tfexport.graph.editing import serialized
-from tfexport.graph.naming import name_all
 from tfexport.models.imported.loading import load_onnx
 from tfexport.models.imported.model import ImportedModel
 
@@ -22,7 +19,7 @@ def imported(file: ArtifactFile) -> ImportedModel:
 
 def as_it_is(model: ImportedModel) -> OnnxFile:
     """Static and with its modules' names, for a builder to list. It has no rewrite, and ends before any NMS."""
-    graph: ir.Model = model.frozen(model.own)
+    graph = model.named()
     facts = GraphInfo(
         source_sha256=model.source.sha256,
         parameters=model.parameters,
@@ -33,5 +30,4 @@ def as_it_is(model: ImportedModel) -> OnnxFile:
         rewrites={},
         kept_fp32=(),
     )
-    name_all(graph)
     return OnnxFile(serialized(graph), model.own, facts)

@@ -81,7 +81,7 @@ def fold_constants(model: ir.Model, name: str) -> None:
             raise BadInput(f"{name} holds {node.op_type}, whose shapes depend on the image.", foreign.EXPECTED)
     needed = [it for it in known if any(node.outputs[0] not in known for node in it.consumers())]
     for value, array in zip(needed, computed(model, needed, name) if needed else (), strict=True):
-        value.replace_all_uses_with(Builder(value.consumers()[0]).constant(array))
+        value.replace_all_uses_with(Builder(value.consumers()[0]).constant(array, value.dtype and value.dtype.numpy()))
     for node in model.graph:
         if node.op_type == "Identity" or (node.op_type == "Cast" and inputs(node)[0].dtype == node.outputs[0].dtype):
             node.outputs[0].replace_all_uses_with(inputs(node)[0], replace_graph_outputs=True)

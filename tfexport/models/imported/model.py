@@ -73,7 +73,7 @@ class ImportedModel(OnnxModel):
 
     def graph(self, contract: Contract) -> ir.Model:
         """What tracing gives for a checkpoint."""
-        model = self.frozen(contract)
+        model = self._frozen(as_fp32(self._opened(contract.batch, contract.size)[0]))
         freezing.restore_splits(model)
         scales.require_usable(model, self.source.name)
         model.metadata_props.clear()
@@ -102,14 +102,11 @@ class ImportedModel(OnnxModel):
         return GraphReference(model, self.own, {}, self.source.name + how, self.own.batch)
 
     def named(self) -> ir.Model:
-        """In its own precision, with our names for its modules."""
-        model = self._opened(self.own.batch, self.own.size)[0].clone()
-        freezing.label(model)
-        name_all(model)
+        """Static and in its own precision, with our names for its modules."""
+        name_all(model := self._frozen(self._opened(self.own.batch, self.own.size)[0].clone()))
         return model
 
-    def frozen(self, contract: Contract) -> ir.Model:
-        model = as_fp32(self._opened(contract.batch, contract.size)[0])
+    def _frozen(self, model: ir.Model) -> ir.Model:
         freezing.fold_constants(model, self.source.name)
         freezing.label(model)
         return model
