@@ -16,13 +16,13 @@ _BUILD, _EXPORT = flags.Flags(BuildSetKeywords), flags.Flags(ExportSetKeywords)
 def build(
     model: flags.Model = DEFAULT_MODEL, reports: flags.Reports = None, as_json: flags.Json = False, **given: Any
 ) -> None:
-    """Export a model to ONNX, check it against PyTorch and build a TensorRT engine. Repeat --imgsz for a set."""
+    """Export a model to ONNX, check it against the original and build a TensorRT engine. Repeat --imgsz for a set."""
     _run(model, _BUILD, given, reports or [], as_json)
 
 
 @_EXPORT
 def export(model: flags.Model, reports: flags.Reports = None, as_json: flags.Json = False, **given: Any) -> None:
-    """Export a model to ONNX and check it against PyTorch. Needs no TensorRT."""
+    """Export a model to ONNX and check it against the original. Needs no TensorRT."""
     _run(model, _EXPORT, given, reports or [], as_json)
 
 
