@@ -8,7 +8,7 @@ import pytest
 import tfexport
 import tfexport.models.yolo  # imports Ultralytics offline, before any test does
 from tests.support import networks, offline, trained  # noqa: F401 - offline acts as it is imported
-from tests.support.speed import set_up_once, trace_once  # noqa: F401 - fixtures
+from tests.support.speed import own_trace, set_up_once, trace_once  # noqa: F401 - fixtures
 from tfexport.core.images import read_image, stock_photographs
 from tfexport.runtime import gpus
 

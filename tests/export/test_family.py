@@ -41,7 +41,8 @@ class Traced(nn.Module):
         self.network, self.contract, self.gain = copy.deepcopy(network), contract, gain
 
     def forward(self, images):
-        return (to_outputs(self.network(self.gain * to_network_input(images, self.contract)))[0].flip(1),)
+        decoded = self.network(self.gain * to_network_input(images, self.contract))
+        return (to_outputs(decoded, self.contract)[0].flip(1),)
 
 
 @dataclass

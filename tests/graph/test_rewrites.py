@@ -167,10 +167,8 @@ def test_whole_models(tmp_path, name):
 def test_fp32_of_a_trained_model_stays_at_rounding(data, tmp_path):
     model = data / "models" / "yolo11n-transformer.pt"
     record = tfexport.export_onnx(model, precision="fp32", out=tmp_path).record.onnx
-    assert record.facts.rewrites.keys() == {it.name for it in rewrites.rewrites(0)} - {
-        "fold_batch_norm",
-        "repeated_split",
-    }
+    for_yolo = "read_whole split_convolution upsample pooled_concat gather_heads token_major best_class"
+    assert list(record.facts.rewrites) == for_yolo.split()
     assert record.check["largest box error"] < 0.01 and record.check["largest score error"] < 1e-4
 
 

@@ -10,7 +10,7 @@ import tfexport
 from tests.support import networks, trained
 from tests.support.paths import STORED
 from tfexport import BadInput
-from tfexport.artifact.description import Description
+from tfexport.artifact.reading import read_artifact
 from tfexport.commands import bench, bench_cases
 from tfexport.core.options import Size
 from tfexport.core.sources import ModelSource
@@ -38,7 +38,7 @@ def built_for(monkeypatch):
 
     def from_model(name, job, *_):
         asked.append((name, str(job.options.size), job.options.batch))
-        stored = Description(STORED / "artifacts" / "tiny-64x96-fp16.onnx")
+        stored = read_artifact(STORED / "artifacts" / "tiny-64x96-fp16.onnx")
         return [bench_cases.from_artifact(name, stored, None, "cpu", print)]
 
     monkeypatch.setattr(bench, "from_model", from_model)

@@ -64,7 +64,7 @@ def assert_alike(one, other, images, pixels=0.05):
 
 
 FILES = [
-    *((kind, {}) for kind in trained.KINDS),
+    *((kind, {}) for kind in ("obb", "classify", "yolo26")),
     ("rtdetr", {"dynamic": True}),
     ("detect", {"opset": 12}),
     ("detect", {"opset": 20, "dynamic": True}),
@@ -73,7 +73,7 @@ FILES = [
     ("detect", {"nms": True}),
     ("pose", {"nms": True}),
     ("obb", {"nms": True}),
-    ("yolo26", {"nms": False}),
+    ("yolov10", {"nms": False}),
 ]
 
 

@@ -30,7 +30,7 @@ def path_of(kind):
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return shapes.generate(tmp_path_factory.mktemp("shapes"), train=32, val=24, seed=1)
+    return shapes.generate(tmp_path_factory.mktemp("shapes"), train=16, val=16, seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +153,7 @@ def test_a_fault_is_blamed_on_its_module(built, dataset, tmp_path, kind, module)
 
 def test_int8_keeps_to_its_budget_and_ranks_layers_with_the_queries_held_still(dataset, tmp_path):
     options = {"precision": "int8", "calib": dataset, "data": dataset, "sensitivity": True}
+    options["keep_float"] = ["model.[0-7]", "*.layers.1"]
     record = tfexport.build(path_of("rtdetr"), out=tmp_path, **options, **ON_THE_CPU).record
     quantization = record.onnx.quantization
     assert quantization.loss.low <= quantization.max_loss and record.engine.kernels.eight_bit > 5

@@ -170,7 +170,7 @@ def test_a_reference_that_finds_nothing_fails_though_it_matches(cli, sound, data
     text = cli("verify", sound("fp16").onnx, "--against", TINY, "--data", dataset).stdout
     assert "recorded mAP" in text and "71.55" in text and "reference mAP" in text
     with pytest.raises(CheckFailed, match=r"(?s)reference mAP.*recorded a score of 71\.\d.*trained at 96x96"):
-        tfexport.export_onnx(TINY, imgsz=640, data=dataset, out=tmp_path)
+        tfexport.export_onnx(TINY, imgsz=416, data=dataset, out=tmp_path)
     assert not list(tmp_path.glob("*.onnx"))
     built = tfexport.export_onnx(TINY, data=dataset, out=tmp_path)
     assert "in the reference; the checkpoint recorded 71." in as_text(build_page([built]))

@@ -68,7 +68,7 @@ def test_it_goes_on_after_each_kind_of_failure(script, monkeypatch):
 def test_own_checkpoints_and_a_clean_run(script, monkeypatch, checkpoint):
     FakeGpu(monkeypatch)
     passing = "import pytest\n@pytest.mark.gpu\ndef test_fine(): ..."
-    plant(tests__test_card=passing, **{f"benchmarks__{it}": FINE for it in ("rewrites", "runtime", "kernels")})
+    plant(tests__test_card=passing, **{f"benchmarks__{it}": FINE for it in ("rewrites", "runtime", "engines")})
     assert script.main([str(checkpoint), "--peer", ".", "--out", "mine.md"]) == 0
     report = Path("mine.md").read_text()
     assert "**7 passed, 0 failed, 0 skipped.**" in report and f"    bench {checkpoint}" in report

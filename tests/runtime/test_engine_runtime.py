@@ -195,7 +195,7 @@ def test_no_gpu_wrong_hash_or_no_manifest(engine, monkeypatch):
 def test_onnx_falls_back_to_the_cpu_and_says_so(gpu, batched, monkeypatch):
     real = onnx_runner.open_session
 
-    def without_cudnn(model, cuda_device, spin):
+    def without_cudnn(model, cuda_device, **options):
         if cuda_device is not None:
             raise RuntimeError("libcudnn.so.9 is missing")
         return real(model)

@@ -9,7 +9,6 @@ from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import scale_boxes
 
 from tfexport.artifact.contract import Head, Preprocessing
-from tfexport.runtime.layouts import _best_classes
 from tfexport.runtime.letterbox import Preprocessor
 from tfexport.runtime.nms import PostprocessOptions
 
@@ -47,7 +46,8 @@ def test_selection_equals_ultralytics(seed, count, conf, iou, classes, max_det, 
     boxes = np.vstack([random.integers(100, 300, (2, count)), random.integers(20, 90, (2, count))]) + 0.0
     scores = random.permutation(4 * count).reshape(4, count) / (4 * count)
     prediction = torch.tensor(np.vstack([boxes, scores])[None], dtype=torch.float32)
-    candidates = _best_classes(prediction[0].numpy(), 4)
+    corners = [boxes[:2] - boxes[2:] / 2, boxes[:2] + boxes[2:] / 2]
+    candidates = np.vstack([*corners, scores.max(axis=0), scores.argmax(axis=0)], dtype=np.float32).T
     found = PostprocessOptions(conf, iou, max_det, agnostic, classes)(
         candidates, Head(kind="Detect", strides=[8], channels=[])
     )

@@ -30,21 +30,27 @@ def set_up_once():
         yield
 
 
-_traced = {}
+@pytest.fixture(scope="session", autouse=True)
+def trace_once():
+    """Tracing is most of a small build. This gives the real function."""
+    traced, real = {}, tracing.trace
+
+    def trace(model, contract):
+        classes = tuple(map(type, model.network.modules()))
+        key = model.source.sha256 or model.source.name, classes, contract.model_dump_json(exclude={"precision"})
+        if key not in traced:
+            traced[key] = real(model, contract)
+        return traced[key].clone()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tracing, "trace", trace)
+        yield real
 
 
 @pytest.fixture(autouse=True)
-def trace_once(request):
-    """Tracing is most of a small build. A test that plants a fault in it is marked `own_trace`."""
-
-    def trace(model, contract, real=tracing.trace):
-        classes = tuple(map(type, model.network.modules()))
-        key = model.source.sha256 or model.source.name, classes, contract.model_dump_json(exclude={"precision"})
-        if key not in _traced:
-            _traced[key] = real(model, contract)
-        return _traced[key].clone()
-
+def own_trace(request, trace_once):
+    """For a test with that mark, which plants a fault in tracing."""
     with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("own_trace"):
-            patch.setattr(tracing, "trace", trace)
+        if request.node.get_closest_marker("own_trace"):
+            patch.setattr(tracing, "trace", trace_once)
         yield
