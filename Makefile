@@ -20,9 +20,9 @@ run: $(VENV)/.installed
 	$(FIT_TENSORRT)
 	$(BIN)/tfexport build --imgsz 640 --fp16
 
-test: $(VENV)/.installed-dev
-	-$(MAKE) --no-print-directory triton
-	-$(MAKE) --no-print-directory releases
+test: | $(BIN)/python
+	-$(MAKE) --no-print-directory --jobs 2 --keep-going $(VENV)/.installed-dev triton releases
+	$(MAKE) --no-print-directory $(VENV)/.installed-dev
 	-$(BIN)/python -m tests.support.hub
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

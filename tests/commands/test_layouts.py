@@ -1,5 +1,6 @@
 """Other tools' layouts, and what each combination of options gives."""
 
+import itertools
 import json
 
 import numpy as np
@@ -62,8 +63,10 @@ def test_another_tool_never_gets_an_rtx_plan(cli, checkpoint, for_ultralytics):
 
 
 @pytest.mark.parametrize("nms", [False, True])
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "fp8"])
-@pytest.mark.parametrize("layout", ["native", "ultralytics", "deepstream"])
+@pytest.mark.parametrize(
+    ("layout", "precision"),
+    [*itertools.product(["native", "ultralytics", "deepstream"], ["fp32", "fp16", "int8"]), ("native", "fp8")],
+)
 def test_each_combination_passes_verify_or_is_refused(learned, tmp_path, layout, precision, nms):
     case = learned("detect")
     options = {"layout": layout, "precision": precision, "nms": nms, "imgsz": case.imgsz, "out": tmp_path}

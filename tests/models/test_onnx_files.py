@@ -66,11 +66,10 @@ def assert_alike(one, other, images, pixels=0.05):
 FILES = [
     *((kind, {}) for kind in ("obb", "classify", "yolo26")),
     ("rtdetr", {"dynamic": True}),
-    ("detect", {"opset": 12}),
     ("detect", {"opset": 20, "dynamic": True}),
     ("segment", {"dynamic": True}),
     ("detect", {"batch": 2, "half": True}),
-    ("detect", {"nms": True}),
+    ("detect", {"nms": True, "opset": 12}),
     ("pose", {"nms": True}),
     ("obb", {"nms": True}),
     ("yolov10", {"nms": False}),

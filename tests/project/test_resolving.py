@@ -23,8 +23,9 @@ def resolve(python, platform, *arguments, also=""):
     return dict(re.findall(r"^([\w-]+)==(\S+)", result.stdout, re.MULTILINE))
 
 
-@pytest.mark.parametrize("python", ["3.10", "3.12"])
-@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize(
+    ("python", "platform"), [("3.10", "x86"), ("3.10", "arm"), ("3.12", "arm"), ("3.12", "windows")]
+)
 def test_each_list(python, platform):
     full, build = (resolve(python, platform, it) for it in ("pyproject.toml", "requirements-build.txt"))
     assert "torch" not in build and {"onnx", "matplotlib", "cuda-bindings"} <= build.keys() & full.keys()

@@ -13,6 +13,7 @@ from tfexport.export import trace as tracing
 @pytest.fixture(scope="session", autouse=True)
 def set_up_once():
     gc.freeze()  # or each full collection walks all of PyTorch
+    gc.set_threshold(50_000)  # graphs are many small objects
     with pytest.MonkeyPatch.context() as patch:
         with contextlib.suppress(ImportError, AttributeError):  # PyTorch builds this table anew for each export
             from torch.onnx._internal.exporter._registration import ONNXRegistry
