@@ -1,6 +1,6 @@
 """Pillow's bilinear filter, which widens as it shrinks. OpenCV has none such, and Pillow's own is slower.
 
-A blur before OpenCV's resize comes within a third of a grey level, and that costs DETR two points of agreement.
+A blur before OpenCV's resize comes within a third of a grey level, and that costs DETR over two points of agreement.
 """
 
 from functools import lru_cache
