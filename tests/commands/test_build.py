@@ -38,12 +38,19 @@ def test_the_main_job_in_an_empty_folder(tmp_path):
     assert not list(home.rglob("settings.json"))
 
 
-@pytest.mark.parametrize("name", ["yolo11n.pt", "yolo11n-transformer.pt"])
-def test_a_trained_checkpoint_agrees_in_fp16(data, tmp_path, name):
+def test_yolo11n_agrees_in_fp16(data, tmp_path):
+    artifact = tfexport.export_onnx(data / "models" / "yolo11n.pt", data=data / "coco" / "data.yaml", out=tmp_path)
+    check = artifact.record.onnx.check
+    assert check.images == 128
+    assert check["agreement"] >= 99
+    assert check["reference mAP"] == pytest.approx(44.7, abs=0.05)
+
+
+def test_the_transformer_checkpoint_agrees_in_fp16(data, tmp_path):
     (tmp_path / "some").mkdir()
-    for image in find_files(data / "coco" / "images" / "val")[:16]:
+    for image in find_files(data / "coco" / "images" / "val")[:24]:
         (tmp_path / "some" / image.name).symlink_to(image)
-    artifact = tfexport.export_onnx(data / "models" / name, data=tmp_path / "some", out=tmp_path)
+    artifact = tfexport.export_onnx(data / "models" / "yolo11n-transformer.pt", data=tmp_path / "some", out=tmp_path)
     assert artifact.record.onnx.check["agreement"] >= 99
 
 

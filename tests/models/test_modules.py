@@ -95,5 +95,5 @@ def test_an_ultralytics_object_that_has_predicted_gives_what_its_checkpoint_give
     case = learned("pose")
     model = YOLO(str(case.model))
     model.predict(read_image(find_files(case.images)[0]), imgsz=64, verbose=False)  # which fuses it in place
-    artifact = tfexport.export_onnx(model, imgsz=case.imgsz, precision="fp32", out=tmp_path)
-    assert tfexport.verify(artifact.onnx, case.model, data=case.images).passed
+    artifact = tfexport.export_onnx(model, imgsz=case.imgsz, out=tmp_path)
+    assert tfexport.verify(artifact.onnx, case.model, data=case.images).check["keypoint agreement"] >= 98

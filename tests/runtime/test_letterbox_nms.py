@@ -1,5 +1,7 @@
 """Pre- and post-processing against Ultralytics' own."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from hypothesis import example, given, settings
@@ -9,6 +11,7 @@ from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import scale_boxes
 
 from tfexport.artifact.contract import Head, Preprocessing
+from tfexport.runtime.layouts import _rows
 from tfexport.runtime.letterbox import Preprocessor
 from tfexport.runtime.nms import PostprocessOptions
 
@@ -46,8 +49,7 @@ def test_selection_equals_ultralytics(seed, count, conf, iou, classes, max_det, 
     boxes = np.vstack([random.integers(100, 300, (2, count)), random.integers(20, 90, (2, count))]) + 0.0
     scores = random.permutation(4 * count).reshape(4, count) / (4 * count)
     prediction = torch.tensor(np.vstack([boxes, scores])[None], dtype=torch.float32)
-    corners = [boxes[:2] - boxes[2:] / 2, boxes[:2] + boxes[2:] / 2]
-    candidates = np.vstack([*corners, scores.max(axis=0), scores.argmax(axis=0)], dtype=np.float32).T
+    candidates, _ = _rows(SimpleNamespace(names="abcd"), prediction[0].numpy())
     found = PostprocessOptions(conf, iou, max_det, agnostic, classes)(
         candidates, Head(kind="Detect", strides=[8], channels=[])
     )
