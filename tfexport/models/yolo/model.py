@@ -2,9 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -123,15 +123,15 @@ class YoloModel:
     def _deployed(self) -> tuple[Any, list[str]]:
         if (trial := self.trial) is None:
             return self.network, []
-        picked = list[np.ndarray]()
+        choosing: Callable[[], Any] = contextlib.nullcontext
+        if self.kind.describe(self.head).top_k:  # rounding reorders it, so each form takes the original's queries
+            with Selections() as original:
+                self.answer(trial.image)
+            choosing = partial(Selections, [it.numpy() for it in original.picked])
 
         def answer(network: nn.Module) -> list[Tensor]:
-            """Each form takes the queries that the first did, since rounding reorders a top-k."""
-            with Selections(picked) as selections:
-                result = self.answer(trial.image, network)
-            if self.kind.describe(self.head).top_k and not picked:
-                picked.extend(it.numpy() for it in selections.picked)
-            return result
+            with choosing():
+                return self.answer(trial.image, network)
 
         with self.running():
             return deploy(self.network, answer, self.merges_blocks)
