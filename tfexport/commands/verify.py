@@ -131,15 +131,17 @@ def _coarser(model: Original, ours: Contract) -> Precision | None:
 
 def _differences(ours: Contract, theirs: Contract) -> list[str]:
     """An ONNX file does not show what class a head is, nor what its convolutions take and give."""
-
-    named = all(it.names != class_names(None, len(it.names)) for it in (ours, theirs))
+    # Only the files of YOLOv5 and v7 may lack names.
+    nameless = any(
+        it.head.anchors_per_cell > 1 and it.names == class_names(None, len(it.names)) for it in (ours, theirs)
+    )
 
     def traits(contract: Contract) -> dict[str, object]:
         head, preprocessing = contract.head, contract.preprocessing.model_dump(exclude={"size_multiple"})
         picked = isinstance(ours, ForeignContract) and ours.form == "rows" and not theirs.head.queries
         rows = () if picked else (head.strides, contract.anchors, head.nms_free)
         outputs = head.task, head.extra, head.keypoints, head.mask_stride, *rows
-        names = contract.names if named else len(contract.names)
+        names = len(contract.names) if nameless else contract.names
         return {"names": names, "head": outputs, "channels": contract.channels, "preprocessing": preprocessing}
 
     return [name for name, it in traits(ours).items() if it != traits(theirs)[name]]
