@@ -142,6 +142,12 @@ class KernelSummary(Stored):
     traffic_bytes: int = Field(ge=0, lt=2**63)
     by_precision: dict[str, int]
     eight_bit: int = 0  # convolutions and matrix products on INT8 or FP8
+    eight_bit_unfused: int = 0  # those of them that write floats
+
+    @property
+    def will_not_pay(self) -> bool:
+        """Such a layer has two kernels and more traffic, where FP16 has one."""
+        return 2 * self.eight_bit_unfused > self.eight_bit
 
     def confirms(self, quantization: Quantization) -> bool:
         """Not one kernel for each layer: the builder may merge sibling layers, or keep an odd one in float."""

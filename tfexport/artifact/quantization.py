@@ -1,6 +1,6 @@
 """What is stored about an INT8 or FP8 build: a summary in the manifest, and the file that repeats the build."""
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, ClassVar, Final, Literal
 
 from pydantic import Field, model_validator
 
@@ -39,6 +39,23 @@ class Sensitivity(Stored):
     error: float  # relative RMS error at the network's last layers, with this layer alone quantized
 
 
+class Coverage(Stored):
+    """The convolutions that read eight bits, and whose results nothing reads but a quantizer."""
+
+    convolutions: int
+    fused: int
+    activations: float  # their share of all convolutions' output values
+
+
+class Training(Stored):
+    """What --qat did."""
+
+    steps: int
+    seconds: float
+    device: str
+    error_left: float  # the final error on held-out images, as a share of that before. From 1 up, it was not kept
+
+
 class Quantization(Stored):
     images_found: int
     images_used: int  # fewer if they were sampled
@@ -49,8 +66,11 @@ class Quantization(Stored):
     unseen_classes: tuple[str, ...] = ()  # that the model finds in no calibration image
     share: float  # of the graph's multiply-adds
     layers: tuple[str, ...]
+    coverage: Coverage | None = None
+    training: Training | None = None
     pinned: tuple[str, ...] = ()  # by --keep-float
     returned: tuple[str, ...] = ()  # to FP16, to meet the budget
+    equalized: tuple[str, ...] = ()  # likewise, the layers whose input has a gain for each channel
     loss_before_search: Loss | None = None
     sensitivity: tuple[Sensitivity, ...] = ()  # the worst first
     from_file: bool = False  # if so, all of the above is the first build's
@@ -64,25 +84,40 @@ class Speed(Stored):
     slower: bool  # beyond the noise of the timing
 
 
+class TrainedWeights(Stored):
+    """They take the place of the checkpoint's."""
+
+    rounded: str  # [outputs, inputs, taps] of INT8, in Base64
+    steps: tuple[_PositiveHalf, ...]  # these two have one number for each output channel
+    bias_change: tuple[_Half, ...]
+
+
 class LayerScales(Stored):
-    """The layer reads `quantize((x * gain + offset) / scale)`. Its weights and bias undo gain and offset."""
+    """The layer reads `quantize((x * gain + offset) / scale)`. Its weights and bias undo gain and offset.
+
+    A pool or a residual has only a scale.
+    """
 
     signature: str  # the operator and its weights' shape
     scale: _PositiveHalf
-    gain: tuple[_PositiveHalf, ...]  # these three have one number for each input channel
-    offset: tuple[_Half, ...]
-    mean: tuple[_Half, ...]  # of x; it corrects the bias for the rounding of the weights
+    gain: tuple[_PositiveHalf, ...] = ()  # these four have one number for each input channel, or none
+    offset: tuple[_Half, ...] = ()
+    mean: tuple[_Half, ...] = ()  # of x; it corrects the bias for the rounding of the weights
+    drift: tuple[_Half, ...] = ()  # what rounding adds to x on average, which the bias takes out
+    trained: TrainedWeights | None = None
 
     @model_validator(mode="after")
     def _same_lengths(self) -> "LayerScales":
-        if not len(self.gain) == len(self.offset) == len(self.mean):
-            raise ValueError("gain, offset and mean differ in length")
+        lengths = {len(it) for it in (self.gain, self.offset, self.drift) if it} | {len(self.mean)}
+        if len(lengths) > 1 or len(self.gain) != len(self.offset):
+            raise ValueError("gain, offset, mean and drift differ in length")
         return self
 
 
 class Calibration(Stored):
     """The `.calib.json` file. With the checkpoint, it determines the graph."""
 
+    newest_format: ClassVar[int] = 2  # 1 has only layers, each with gains
     kind: Literal["tfexport calibration"]
     format: int = 1
     precision: EightBit

@@ -1,12 +1,14 @@
-"""Measuring the loss on images kept out of calibration, and returning layers to FP16 until it fits the budget."""
+"""Measuring the loss on images kept out of calibration, and finding the remedies with which it fits the budget."""
 
+import bisect
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tfexport.artifact.quantization import Loss, Sensitivity
-from tfexport.calib.simulator import Scales, Simulator
-from tfexport.core.errors import CheckFailed
+from tfexport.artifact.quantization import Loss
+from tfexport.calib.recipe import Recipe
+from tfexport.calib.remedies import Remedies
+from tfexport.calib.simulator import Simulator
 from tfexport.data.datasets import Dataset, Sample
 from tfexport.data.feed import Entry
 from tfexport.parity.accuracy import ApMeter
@@ -18,16 +20,14 @@ from tfexport.parity.tolerances import tolerance
 from tfexport.runtime.layouts import Prediction
 from tfexport.runtime.runner import Runner
 
-LEAST_SHARE = 0.1  # with less, the engine is an FP16 one in all but name
 _CONFIDENCE = 0.95
-_NAMED = 8
 _LIMIT = tolerance("int8")
 
 
 @dataclass(frozen=True)
 class Fold:
     samples: Sequence[Sample]
-    scales: Scales  # from other images
+    recipe: Recipe  # from other images
 
 
 class LossEvaluator:
@@ -40,23 +40,25 @@ class LossEvaluator:
         self._executed = runner.backend
         results = self._predictions([(runner, self._dataset.samples)], "Running the reference")
         self._expected = [Findings.of(simulator.contract, it, entry.transform, as_truth=True) for entry, it in results]
-        self._tried: dict[frozenset[str], Loss] = {}
+        self._tried: dict[frozenset[object], Loss] = {}
         self.boxes = sum(len(found.truth) for found in self._expected)
 
-    def meets(self, layers: Collection[str], max_loss: float) -> bool:
-        loss = self.loss(layers)
+    def meets(self, remedies: Remedies, max_loss: float) -> bool:
+        loss = self.loss(remedies)
         return loss.points <= max_loss and _keeps_scores(loss)
 
-    def loss(self, layers: Collection[str]) -> Loss:
-        if (key := frozenset(layers)) not in self._tried:
-            self._tried[key] = self._measure(key)
+    def loss(self, remedies: Remedies) -> Loss:
+        if (key := frozenset(remedies.items())) not in self._tried:
+            self._tried[key] = self._measure(remedies)
         return self._tried[key]
 
-    def _measure(self, layers: Collection[str]) -> Loss:
+    def _measure(self, remedies: Remedies) -> Loss:
         contract, simulator = self._simulator.contract, self._simulator
-        runs = ((simulator.runner({name: fold.scales[name] for name in layers}), fold.samples) for fold in self._folds)
+        runs = ((simulator.runner(fold.recipe.scales(remedies)), fold.samples) for fold in self._folds)
         meter, match_rows = DetectionMeter(contract, self._dataset), matcher_for(contract.head)
-        results = self._predictions(runs, f"Measuring with {len(layers)} layers quantized")
+        results = self._predictions(
+            runs, f"Measuring the loss with {len(remedies)} remedies" if remedies else "Measuring the loss"
+        )
         for truth, (entry, predicted) in zip(self._expected, results, strict=True):
             predicted = predicted._replace(candidates=match_rows(truth.prediction.candidates, predicted.candidates))
             meter.add(entry.sample, truth, Findings.of(contract, predicted, entry.transform))
@@ -94,25 +96,11 @@ def clearly_over(loss: Loss, max_loss: float) -> bool:
     return loss.low > max_loss or not _keeps_scores(loss)
 
 
-def layers_to_return(evaluator: LossEvaluator, sensitivity: Sequence[Sensitivity], max_loss: float) -> list[str]:
-    """Independent errors add in squares, so the most squared error per multiply-add goes first. Bisection stops it."""
-    order = sorted(sensitivity, key=lambda it: -(it.error**2) / it.share)
-    names = [it.layer for it in order]
-    failing = 0
-    meeting = max((n for n in range(len(order)) if sum(it.share for it in order[n:]) >= LEAST_SHARE), default=0)
-    if not meeting or not evaluator.meets(names[meeting:], max_loss):
-        share = sum(it.share for it in order[meeting:])
-        worst = ", ".join(f"{it.layer} ({it.error:.1%})" for it in sensitivity[:_NAMED])
-        raise CheckFailed(
-            f"no choice of layers meets --max-loss {max_loss:g}. Even with only {share:.0%} of the multiply-adds "
-            f"quantized, {describe(evaluator.loss(names[meeting:]))}.\n"
-            f"The most sensitive layers, by output error: {worst}.",
-            "Raise --max-loss, calibrate on more images, or use --fp16. Nothing was written.",
-        )
-    while meeting - failing > 1:
-        middle = (failing + meeting) // 2
-        failing, meeting = (failing, middle) if evaluator.meets(names[middle:], max_loss) else (middle, meeting)
-    return names[:meeting]
+def fewest_remedies(evaluator: LossEvaluator, order: Sequence[Remedies], max_loss: float) -> Remedies | None:
+    """By bisection. None if even all of them miss the budget."""
+    if not order or not evaluator.meets(order[-1], max_loss):
+        return None
+    return order[bisect.bisect_left(order, True, hi=len(order) - 1, key=lambda it: evaluator.meets(it, max_loss))]
 
 
 def describe(loss: Loss) -> str:

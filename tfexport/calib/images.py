@@ -34,17 +34,23 @@ class Images:
 
     dataset: Dataset
     found: int
+    for_training: bool = False  # which cannot be repeated for each fold
 
     @property
     def held_out(self) -> Sequence[Sample]:
         """Empty if they are too few, and each block is held out in turn instead."""
         samples = self.dataset.samples
+        if self.for_training:
+            return samples[: min(_MOST_HELD_OUT, (len(samples) + 2) // 4)]
         return samples[: min(_MOST_HELD_OUT, len(samples) // 2) * (len(samples) >= ENOUGH_TO_HOLD_OUT)]
 
     @property
+    def calibrated(self) -> Sequence[Sample]:
+        return self.dataset.samples[len(self.held_out) :]
+
+    @property
     def blocks(self) -> list[Sequence[Sample]]:
-        """Those to calibrate on."""
-        samples = self.dataset.samples[len(self.held_out) :]
+        samples = self.calibrated
         count = min(_BLOCKS, len(samples))
         return [samples[len(samples) * index // count : len(samples) * (index + 1) // count] for index in range(count)]
 

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
 
 from tfexport.artifact.quantization import CALIBRATION_KIND, Calibration
 from tfexport.calib.images import ImageSet, find_images
-from tfexport.calib.stored import read_calibration
-from tfexport.core.errors import BadInput, CheckFailed
+from tfexport.calib.stored import MAX_MEGABYTES, read_calibration
+from tfexport.core.errors import BadInput, CheckFailed, Unavailable
 from tfexport.core.files import read_bytes, user_path
 from tfexport.core.options import EIGHT_BITS, Device, GraphOptions, Precision, Size, StrPath
 from tfexport.core.progress import Progress, silent
@@ -27,6 +28,7 @@ class QuantizationOptions:
     keep_float: tuple[str, ...]
     sensitivity: bool  # measure it even if the budget is met
     device: Device
+    qat: bool = False
 
     @property
     def merges_blocks(self) -> bool:
@@ -49,8 +51,11 @@ def quantization_options(
     sensitivity: bool = False,
     device: Device = None,
     progress: Progress = silent,
+    qat: bool = False,
 ) -> QuantizationOptions | None:
     """None if nothing is to be quantized."""
+    if qat and ("int8" not in precisions or "fp8" in precisions):
+        raise BadInput("--qat is for INT8 builds.", "Use it with --int8 and without --fp8, or leave it out.")
     if not set(precisions) & set(EIGHT_BITS):
         given = {"--calib": calib is not None, "--max-loss": max_loss is not None}
         if stray := [option for option, present in given.items() if present]:
@@ -64,7 +69,14 @@ def quantization_options(
         raise BadInput(f"--max-loss is {max_loss!r}.", "Give agreement points, from 0 to 100.")
     path = user_path(calib)
     source = read_calibration(path) if _is_calibration(path) else find_images(path, progress)
-    return QuantizationOptions(source, max_loss, as_globs(keep_float), sensitivity, device)
+    if qat and isinstance(source, Calibration):
+        raise BadInput(
+            f"--qat trains on images, and {path} is a calibration file.",
+            "Give --calib the images. A file from a --qat build repeats that build without --qat.",
+        )
+    if qat and find_spec("torch") is None:
+        raise Unavailable("--qat needs PyTorch, which is not installed.", "Build where it is, or leave --qat out.")
+    return QuantizationOptions(source, max_loss, as_globs(keep_float), sensitivity, device, qat)
 
 
 def as_globs(keep_float: Sequence[str]) -> tuple[str, ...]:
@@ -111,4 +123,4 @@ def _is_calibration(path: Path) -> bool:
     """A COCO file is JSON too. One of ours is known by its name or its first lines, even if it is damaged."""
     if path.suffix.lower() != ".json" or not path.is_file():
         return False
-    return path.name.endswith(".calib.json") or json.dumps(CALIBRATION_KIND).encode() in read_bytes(path)
+    return path.name.endswith(".calib.json") or json.dumps(CALIBRATION_KIND).encode() in read_bytes(path, MAX_MEGABYTES)

@@ -13,14 +13,15 @@ from tfexport.artifact.contract import Contract
 from tfexport.core.images import Image
 
 _POLYGONS = (12, 12, 40, 40, 120, 120, 400, 400)  # in each picture
+PATTERNS = len(_POLYGONS)
 _SMALLEST = 3  # pixels
 
 
 def patterns(contract: Contract) -> Iterator[Image]:
     """In batches. The last repeats pictures to fill its slots."""
-    count, (batch, *shape) = len(_POLYGONS), contract.input_shape
-    for first in range(0, count, batch):
-        yield np.stack([_picture((first + slot) % count, *shape) for slot in range(batch)])
+    batch, *shape = contract.input_shape
+    for first in range(0, PATTERNS, batch):
+        yield np.stack([_picture((first + slot) % PATTERNS, *shape) for slot in range(batch)])
 
 
 def _picture(seed: int, height: int, width: int, channels: int) -> Image:

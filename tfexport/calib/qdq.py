@@ -1,9 +1,10 @@
 """Writing scales into the graph as QuantizeLinear and DequantizeLinear nodes, in the places where TensorRT fuses them.
 
-Gain and offset come straight after a source, so they join the kernel that makes it. A Concat's parts share one
-scale, so TensorRT moves its quantizer up to them. Residuals and MaxPools read the float tensor, and need no scale.
+Each reader has a quantizer on its input, shared with the tensor's other readers. A Concat's parts share one scale, so
+TensorRT moves its quantizer up to them. Gain and offset, where there are any, come straight after a source.
 """
 
+import base64
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,8 +12,8 @@ import onnx_ir as ir
 
 from tfexport.artifact.quantization import LayerScales
 from tfexport.calib.formats import NumberFormat
-from tfexport.calib.layers import Layer, find_layers, passed_through
-from tfexport.graph.editing import Array, Builder, constant, inputs, shape, sole_consumer, tidy
+from tfexport.calib.layers import Layer, Reader, find_readers, passed_through
+from tfexport.graph.editing import Array, Builder, constant, shape, sole_consumer, tidy
 from tfexport.graph.naming import module_of
 from tfexport.graph.passes import NOT_QUANTIZED, STATIC_SHAPES, graph_pass
 from tfexport.graph.probe import after
@@ -24,9 +25,9 @@ def quantized(model: ir.Model, scales: Mapping[str, LayerScales], number_format:
     """A copy with these layers in eight bits."""
     copy = model.clone()
     writer = _Writer(copy, number_format)
-    for layer in find_layers(copy):
-        if layer.name in scales:
-            writer.quantize(layer, scales[layer.name])
+    for reader in find_readers(copy):
+        if reader.name in scales:
+            writer.quantize(reader, scales[reader.name])
     tidy(copy)
     return copy
 
@@ -42,26 +43,37 @@ def simulated(model: ir.Model) -> ir.Model:
     return copy
 
 
+def weights_of(layer: Layer, scales: LayerScales, number_format: NumberFormat) -> tuple[Array, Array, Array]:
+    """The eight-bit weights, the step of each output channel, and what is to be added to the bias."""
+    weight, reads = layer.weight, layer.reads
+    if trained := scales.trained:
+        rounded = np.frombuffer(base64.b64decode(trained.rounded), np.int8).reshape(weight.shape)
+        return rounded, np.array(trained.steps, np.float16), np.array(trained.bias_change, np.float16)
+    centre = np.array(scales.mean, np.float16).astype(np.float64)
+    gain, offset = np.array([scales.gain, scales.offset] if scales.gain else [centre**0, centre * 0], np.float16)
+    rounded, steps = number_format.quantize_rows(weight / gain[reads, None].astype(np.float32))
+    # The bias takes the offset back out, and with it the mean errors of rounding the input and the weights.
+    read = (centre + np.array(scales.drift or 0, np.float16)) * gain + offset
+    restored = rounded.astype(np.float64) * steps[:, None, None]
+    change = weight.sum(axis=2) * centre[reads] - restored.sum(axis=2) * read[reads]
+    return rounded, steps, change.sum(axis=1)
+
+
 class _Writer:
     def __init__(self, model: ir.Model, number_format: NumberFormat) -> None:
         self._graph, self._format = model.graph, number_format
         self._named = set(model.graph)
         self._made: dict[tuple[object, ...], ir.Value] = {}  # so that the readers of a tensor share its nodes
 
-    def quantize(self, layer: Layer, scales: LayerScales) -> None:
-        node, build = layer.node, Builder(layer.node)
-        gain, offset, mean = (np.array(it, np.float16) for it in (scales.gain, scales.offset, scales.mean))
-        weight = layer.weight
-        rounded, steps = self._format.quantize_rows(weight / gain[:, None].astype(np.float32))
-        # The bias takes the offset back out, and with it the mean error that rounding the weights makes.
-        restored = rounded.astype(np.float64) * steps[:, None, None]
-        centre = mean.astype(np.float64)
-        correction = weight.sum(axis=2) @ centre - restored.sum(axis=2) @ (centre * gain + offset)
-
-        x = self._conditioned(build, inputs(node)[0], layer.axis, gain, offset)
-        node.replace_input_with(0, self._round_trip(build, x, scales.scale))
-        node.replace_input_with(1, self._weights(build, layer, rounded, steps))
-        _add_to_bias(node, correction)
+    def quantize(self, reader: Reader, scales: LayerScales) -> None:
+        node, build = reader.node, Builder(reader.node)
+        gain, offset = np.array(scales.gain or 1, np.float16), np.array(scales.offset or 0, np.float16)
+        x = self._conditioned(build, reader.input, reader.axis, gain, offset)
+        if isinstance(reader, Layer):
+            rounded, steps, bias_change = weights_of(reader, scales, self._format)
+            node.replace_input_with(1, self._weights(build, reader, rounded, steps))
+            _add_to_bias(node, bias_change)
+        node.replace_input_with(reader.operand, self._round_trip(build, x, scales.scale))
         self._name_new_nodes(module_of(node))
 
     def _conditioned(self, build: Builder, x: ir.Value, axis: int, gain: Array, offset: Array) -> ir.Value:

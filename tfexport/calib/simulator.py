@@ -29,7 +29,8 @@ class Simulator:
             progress,
         )
         self.gpu: int | None = None  # where ONNX Runtime computes
-        if gpu := gpus.choose(device):
+        self.card = gpus.choose(device)
+        if gpu := self.card:
             with contextlib.suppress(Unavailable):  # TensorRT may have a GPU that ONNX Runtime cannot use
                 open_onnx(onnx.data, "the exported graph", gpu.index).close()
                 self.gpu = gpu.index

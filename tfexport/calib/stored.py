@@ -11,11 +11,13 @@ from tfexport.core.errors import BadInput
 from tfexport.core.files import digest, read_bytes
 
 REMEDY = "Give --calib the images, or the .calib.json file that was built from this checkpoint with these options."
+MAX_MEGABYTES = 1024  # after --qat it holds the weights
 
 
 def checksum(layers: Mapping[str, LayerScales]) -> str:
     """A rebuild has no images to show that the scales are still the measured ones."""
-    return digest(json.dumps({name: it.model_dump() for name, it in layers.items()}, sort_keys=True).encode())
+    fields = {name: it.model_dump(exclude_defaults=True) for name, it in layers.items()}
+    return digest(json.dumps(fields, sort_keys=True).encode())
 
 
 def as_bytes(calibration: Calibration) -> bytes:
@@ -25,7 +27,7 @@ def as_bytes(calibration: Calibration) -> bytes:
 
 
 def read_calibration(path: Path) -> Calibration:
-    calibration = parse_stored(Calibration, read_bytes(path), str(path), REMEDY)
+    calibration = parse_stored(Calibration, read_bytes(path, MAX_MEGABYTES), str(path), REMEDY)
     if calibration.layers_sha256 != checksum(calibration.layers):
         raise BadInput(f"the scales in {path} were changed after their accuracy was measured.", REMEDY)
     return calibration

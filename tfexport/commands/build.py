@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tfexport.pipeline import Job
 
 _OUT = "artifacts"
-_FOR_QUANTIZING = ("precision", "calib", "max_loss", "keep_float")
+_FOR_QUANTIZING = ("precision", "calib", "max_loss", "keep_float", "qat")
 
 
 @with_keywords

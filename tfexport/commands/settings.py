@@ -80,7 +80,8 @@ def loading(options: PipelineKeywords, among_others: bool = False) -> LoadOption
 def quantization(options: PipelineKeywords, precisions: Collection[Precision]) -> QuantizationOptions | None:
     calib, max_loss, keep_float = options.get("calib"), options.get("max_loss"), options.get("keep_float") or ()
     progress, sensitivity = options.get("progress", silent), bool(options.get("sensitivity"))
-    return quantization_options(precisions, calib, max_loss, keep_float, sensitivity, options.get("device"), progress)
+    device, qat = options.get("device"), bool(options.get("qat"))
+    return quantization_options(precisions, calib, max_loss, keep_float, sensitivity, device, progress, qat)
 
 
 def with_calibrated_shape(options: BuildSetKeywords, quantization: QuantizationOptions | None) -> BuildSetKeywords:

@@ -77,6 +77,7 @@ class QuantizationKeywords(TypedDict, total=False):
         Sequence[str] | None,
         Flag(PRECISION, "Modules to keep one precision higher, such as 'model.2.*'. Repeatable.", metavar="GLOB"),
     ]
+    qat: Annotated[bool | None, Flag(PRECISION, "With --int8: train on --calib, with no labels, for up to 15 minutes.")]
     sensitivity: bool | None
 
 

@@ -61,6 +61,10 @@ class Kernel:
         return sum(tensor.bytes for tensor in (*self.inputs, *self.outputs))
 
     @property
+    def writes_floats(self) -> bool:
+        return any(tensor.dtype in ("fp16", "fp32") for tensor in self.outputs)
+
+    @property
     def multiplies_eight_bits(self) -> bool:
         """Not a kernel that only moves such numbers, nor one that adds a layer's bias to floats and joins them."""
         # Standard TensorRT lists a matrix product's alpha, beta, scales and bias among its inputs, after the matrix.
@@ -117,6 +121,7 @@ def summarize(kernels: Sequence[Kernel]) -> KernelSummary | None:
         traffic_bytes=sum(kernel.traffic for kernel in kernels),
         by_precision=dict(precisions.most_common()),
         eight_bit=sum(kernel.multiplies_eight_bits for kernel in kernels),
+        eight_bit_unfused=sum(it.multiplies_eight_bits and it.writes_floats for it in kernels),
     )
 
 

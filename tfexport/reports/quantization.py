@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfexport.artifact.manifest import EngineRecord, listing
-from tfexport.artifact.quantization import Loss, Quantization
+from tfexport.artifact.quantization import Loss, Quantization, Training
 from tfexport.reports.page import Picture, Table
 
 _LISTED = 10
@@ -15,6 +15,11 @@ def quantization_lines(summary: Quantization, precision: str) -> Iterator[str]:
         yield "Scales from the calibration file. The figures below are those of the build that wrote it."
     layers = _count(len(summary.layers), "layer")
     yield f"{summary.share:.1%} of the multiply-adds are in {precision.upper()}, in {layers}."
+    if (coverage := summary.coverage) and coverage.convolutions:
+        yield (
+            f"Activations in {precision.upper()}: {coverage.activations:.0%}. "
+            f"{coverage.fused} of {coverage.convolutions} convolutions read and write it."
+        )
     text = f"Calibrated on {_count(summary.images_calibrated, 'image')}"
     if held_out := summary.images_used - summary.images_calibrated:
         text += f", with {held_out} more held out"
@@ -23,12 +28,18 @@ def quantization_lines(summary: Quantization, precision: str) -> Iterator[str]:
     yield f"{text}."
     if summary.unseen_classes:
         yield f"Never found in them, so generated patterns set their ranges: {listing(summary.unseen_classes)}."
+    if summary.training:
+        yield _training(summary.training)
     if summary.loss:
         yield from _loss_lines(summary.loss, summary.max_loss, summary.images_used == 1)
     else:
         yield f"Accuracy was NOT measured, so the budget was not applied: {summary.not_measured}."
     if summary.loss_before_search:
-        yield f"Returned to FP16, from a loss of {_points(summary.loss_before_search)}: {', '.join(summary.returned)}"
+        yield f"Without the remedies below, the loss was {_points(summary.loss_before_search)}."
+    if summary.equalized:
+        yield f"Channels equalized before: {', '.join(summary.equalized)}"
+    if summary.returned:
+        yield f"Returned to FP16: {', '.join(summary.returned)}"
     if summary.pinned:
         yield f"Pinned in FP16: {', '.join(summary.pinned)}"
 
@@ -39,6 +50,11 @@ def engine_lines(engine: EngineRecord, summary: Quantization, precision: str) ->
         yield f"{name} convolutions and matrix products in that listing: {engine.kernels.eight_bit}"
     if not (engine.kernels and engine.kernels.confirms(summary)):
         yield f"The engine's use of {name} for its {_count(len(summary.layers), 'quantized layer')} is NOT confirmed."
+    if engine.kernels and not engine.speed and engine.kernels.will_not_pay:
+        yield (
+            f"{name} will probably NOT be faster than FP16 with this builder: {engine.kernels.eight_bit_unfused} of "
+            "those write floats, which a second kernel quantizes. Prefer --fp16, or let `tfexport tune` time both."
+        )
     if engine.not_timed:
         yield f"Its speed against FP16 is UNKNOWN, because the timing failed: {engine.not_timed}."
         return
@@ -82,6 +98,13 @@ def _loss_lines(loss: Loss, max_loss: float, alone: bool) -> Iterator[str]:
     how = "held-out images" if loss.folds == 1 else f"images, by {loss.folds}-fold cross-validation"
     how = "image: the one that was calibrated on, which flatters it" if alone else how
     yield f"Measured on {loss.boxes} boxes in {loss.images} {how}. Simulated by {loss.executed}."
+
+
+def _training(training: Training) -> str:
+    text = f"Trained for {_count(training.steps, 'step')} in {training.seconds:.0f} s on {training.device}"
+    if training.error_left < 1:
+        return f"{text}, which cut the squared error of its results by {1 - training.error_left:.0%}."
+    return f"{text}. That did NOT help, and was not kept."
 
 
 def _points(loss: Loss) -> str:

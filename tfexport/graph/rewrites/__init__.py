@@ -46,7 +46,9 @@ def rewrites(traced_multiply_adds: int, pinned: Sequence[str] = ()) -> list[Rewr
         # For the Splits that read_whole left. It makes two layers of one, and in eight bits each costs a kernel more.
         Rewrite("split_convolution", split_convolution.apply, suits_eight_bits=False),
         Rewrite("upsample", upsample.apply, suits_eight_bits=False),  # a transposed convolution has no such kernel
-        Rewrite("pooled_concat", pooled_concat.apply),
+        Rewrite(
+            "pooled_concat", pooled_concat.apply, suits_eight_bits=False
+        ),  # a quantizer would stop at its Transposes
         Rewrite("pooled_part", pooled_part.apply, suits_eight_bits=False),
         Rewrite("gather_heads", gather_heads.apply),
         Rewrite("token_major", token_major.apply),

@@ -1,0 +1,39 @@
+"""Ranges chosen by the network's final error.
+
+The first layers hold faint detail beside a few strong edges, and most of the loss comes from rounding that detail.
+Clipping the edges costs little there, though their own squared error says otherwise. Deeper down the peaks are the
+objects, and clipping them is ruinous. So ranges are narrowed from the image onwards, for as long as that helps.
+"""
+
+from collections.abc import Callable, Sequence
+
+from tfexport.calib.final_error import FinalError
+from tfexport.calib.region import Group
+from tfexport.calib.simulator import Scales
+from tfexport.core.progress import Progress
+
+IMAGES = 8
+_FACTORS = (0.7, 0.5, 0.35, 0.25)
+_LEAST_GAIN = 0.005  # of the whole graph's error; less is as likely to be chance
+_RISE = 1.5  # the error wavers as flat areas round one way or the other; past this, clipping has taken over
+_PATIENCE = 3  # groups in a row that it does not help
+_MOST_GROUPS = 12
+
+
+def narrow(
+    groups: Sequence[Group], scales_of: Callable[[Group, float], Scales], error: FinalError, progress: Progress
+) -> dict[Group, float]:
+    """The factor for each group that gains by one."""
+    whole = error.of({name: it for group in groups for name, it in scales_of(group, 1).items()})
+    factors, idle = dict[Group, float](), 0
+    for done, group in enumerate(groups[:_MOST_GROUPS]):
+        progress("Choosing ranges by the final error", done)
+        least = error.of(scales_of(group, 1)).share_of(whole)
+        for factor in _FACTORS:
+            if least < _LEAST_GAIN or (tried := error.of(scales_of(group, factor)).share_of(whole)) > _RISE * least:
+                break
+            if tried < least - _LEAST_GAIN:
+                least, factors[group] = tried, factor
+        if (idle := 0 if group in factors else idle + 1) == _PATIENCE:
+            break
+    return factors

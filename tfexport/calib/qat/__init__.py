@@ -1,0 +1,1 @@
+"""Quantization-aware training: the INT8 graph learns to give the results of the same graph in FP32."""
