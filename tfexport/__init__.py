@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tfexport.commands.package import package as package
     from tfexport.commands.predict import predict as predict
     from tfexport.commands.train import train as train
+    from tfexport.commands.tune import tune as tune
     from tfexport.commands.verify import verify as verify
     from tfexport.core.errors import BadInput as BadInput
     from tfexport.core.errors import CheckFailed as CheckFailed
@@ -44,6 +45,7 @@ _PUBLIC = {
     "package": "commands.package",
     "predict": "commands.predict",
     "train": "commands.train",
+    "tune": "commands.tune",
     "verify": "commands.verify",
 }
 __all__ = list(_PUBLIC)

@@ -11,7 +11,7 @@ from tfexport.artifact.quantization import Quantization, Speed
 from tfexport.artifact.stored import Stored, parse_stored
 from tfexport.core.errors import BadInput
 from tfexport.core.files import read_bytes
-from tfexport.core.options import Flavour
+from tfexport.core.options import BuilderOptions, Flavour
 
 INFO_KEY = "tfexport.facts"
 CHECK_KEY = "tfexport.proof"
@@ -110,6 +110,7 @@ class GraphInfo(Stored):
     attentions: tuple[Attention, ...]
     optimized: bool = True  # if not, a builder takes the graph as it is
     rewrites: dict[str, int]  # how many places each changed
+    skipped_rewrites: tuple[str, ...] = ()  # by --skip-rewrite
     kept_fp32: tuple[str, ...]  # modules whose numbers do not fit FP16
     pinned_fp32: tuple[str, ...] = ()  # by --keep-float
     notes: tuple[str, ...] = ()  # how the model was opened and converted
@@ -162,6 +163,7 @@ class EngineRecord(Stored):
     cuda: int | None = None  # the CUDA major of a standard TensorRT
     hardware_compatible: bool = False
     version_compatible: bool = False
+    options: BuilderOptions = BuilderOptions()
     kernels: KernelSummary | None
     attentions: tuple[Attention, ...]
     not_listed: str | None = None  # why the kernels are unknown

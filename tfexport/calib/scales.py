@@ -9,6 +9,7 @@ before it.
 import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def equalized(group: Group, blocks: Blocks, number_format: NumberFormat, narrowe
         gain = (width / (high - low)).clip(max=1)
         offset = scale * np.rint(-(low + high) / 2 * gain / scale)  # whole steps, so that zero stays exact
         seen = _seen(layer, blocks)
-        vectors = {"gain": halves(gain), "offset": halves(offset), "mean": halves(seen.mean)}
+        vectors: dict[str, Any] = {"gain": halves(gain), "offset": halves(offset), "mean": halves(seen.mean)}
         drift = _drift(seen.sampled, scale / np.array(vectors["gain"])[:, None])
         scales[layer.name] = LayerScales(signature=layer.signature, scale=scale, drift=drift, **vectors)
     return scales

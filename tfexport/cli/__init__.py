@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tfexport import __version__
-from tfexport.cli import bench, build, inspect, package, predict, train, verify
+from tfexport.cli import bench, build, inspect, package, predict, train, tune, verify
 from tfexport.cli.flags import GroupedCommand
 from tfexport.core.options import MAX_FRAME_SIDE
 
@@ -25,6 +25,7 @@ for command in (
     predict.predict,
     verify.verify,
     bench.bench,
+    tune.tune,
     inspect.inspect,
     package.package,
     train.train,

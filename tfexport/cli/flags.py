@@ -14,7 +14,16 @@ from tfexport.core.errors import BadInput
 from tfexport.core.keywords import Flag
 from tfexport.core.options import StrPath
 
-_ORDER = (keywords.SHAPE, keywords.PRECISION, keywords.GRAPH, "NMS", keywords.ENGINE, keywords.INPUTS, "Timing")
+_ORDER = (
+    keywords.GOAL,
+    keywords.SHAPE,
+    keywords.PRECISION,
+    keywords.GRAPH,
+    "NMS",
+    keywords.ENGINE,
+    keywords.INPUTS,
+    "Timing",
+)
 _MODELS = (
     "A .pt checkpoint, a model .yaml, a Transformers folder, an .onnx file from Ultralytics or from `export`, "
     "or an untrained yolo11{n,s,m,l,x}, plain or with -tf or -tf-p5."

@@ -16,7 +16,7 @@ from tfexport.commands.signatures import with_keywords
 from tfexport.core.errors import BadInput
 from tfexport.core.files import user_path
 from tfexport.core.keywords import BuildKeywords, BuildSetKeywords, as_set
-from tfexport.core.options import DEFAULT_MODEL, EIGHT_BITS, GraphOptions, LoadOptions, Size
+from tfexport.core.options import DEFAULT_MODEL, DEFAULT_OUT, EIGHT_BITS, GraphOptions, LoadOptions, Size
 from tfexport.core.progress import silent
 from tfexport.core.sources import ModelLike, ModelSource
 from tfexport.data.samples import given_or_stock
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from tfexport.artifact.onnx_file import OnnxFile
     from tfexport.pipeline import Job
 
-_OUT = "artifacts"
 _FOR_QUANTIZING = ("precision", "calib", "max_loss", "keep_float", "qat")
 
 
@@ -102,7 +101,7 @@ def _destination(
     stem: str, source: ModelSource, graph: GraphOptions, job: "Job", options: BuildSetKeywords
 ) -> Destination:
     name = f"{stem}-{graph.tag}{job.toolchain.tag if job.toolchain else ''}"
-    return Destination(user_path(options.get("out") or _OUT), name, source.origin, bool(options.get("force")))
+    return Destination(user_path(options.get("out") or DEFAULT_OUT), name, source.origin, bool(options.get("force")))
 
 
 def _quantized(source: ModelSource, onnx: "OnnxFile", options: BuildSetKeywords, engines: bool) -> Artifact:
@@ -134,7 +133,7 @@ def _from_onnx(given: ModelSource, onnx: "OnnxFile", options: BuildSetKeywords) 
     job = pipeline.Job(dataset, toolchain, None, options.get("progress", silent))
     source = Source(name=checked.model, sha256=onnx.facts.source_sha256, origin=given.origin)
     name = Path(given.name).stem.removesuffix(toolchain.tag) + toolchain.tag
-    folder = user_path(options.get("out") or _OUT)
+    folder = user_path(options.get("out") or DEFAULT_OUT)
     destination = Destination(folder, name, source.origin, bool(options.get("force")), checked.sha256)
     return destination.commit(pipeline.make(pipeline.as_checked(job, onnx, source)))
 

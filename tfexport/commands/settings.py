@@ -2,14 +2,33 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 from tfexport.calib.options import QuantizationOptions, as_globs, quantization_options, require_precision_support
 from tfexport.core.errors import BadInput, Unavailable
 from tfexport.core.installation.commands import Mismatch
-from tfexport.core.keywords import BuildSetKeywords, EngineKeywords, GraphKeywords, PipelineKeywords
-from tfexport.core.options import DEFAULT_SIZE, EIGHT_BITS, GraphOptions, LoadOptions, NmsOptions, Precision, Size
+from tfexport.core.keywords import (
+    BuilderKeywords,
+    BuildSetKeywords,
+    EngineKeywords,
+    GraphKeywords,
+    PipelineKeywords,
+    TuneKeywords,
+)
+from tfexport.core.options import (
+    DEFAULT_SIZE,
+    EIGHT_BITS,
+    BuilderOptions,
+    GraphOptions,
+    LoadOptions,
+    NmsOptions,
+    Precision,
+    Size,
+    require_choice,
+)
 from tfexport.core.progress import silent
+from tfexport.core.quantities import size_in_bytes
 from tfexport.core.sources import ModelSource
 from tfexport.engines.toolchain import Toolchain, choose_toolchain
 
@@ -43,6 +62,7 @@ def graphs(
                 branch=options.get("branch"),
                 frame=frame if in_graph else None,
                 keep_fp32=() if precision in EIGHT_BITS else as_globs(options.get("keep_float") or ()),
+                skip_rewrites=_skipped(options),
             )
         )
     return list(dict.fromkeys(found))
@@ -71,7 +91,7 @@ def first_graph(options: BuildSetKeywords, source: ModelSource) -> GraphOptions:
     return graphs(options if options.get("imgsz") else {**options, "batch": None}, DEFAULT_SIZE, multiple)[0]
 
 
-def loading(options: PipelineKeywords, among_others: bool = False) -> LoadOptions:
+def loading(options: PipelineKeywords | TuneKeywords, among_others: bool = False) -> LoadOptions:
     """Other tools run NMS, so by default they get the branch that needs it."""
     native = options.get("layout") in (None, "native")
     return LoadOptions(options.get("imports") or (), options.get("branch"), native, among_others)
@@ -93,9 +113,15 @@ def with_calibrated_shape(options: BuildSetKeywords, quantization: QuantizationO
     return {**options, "imgsz": options.get("imgsz") or sizes, "batch": options.get("batch", batch)}
 
 
-def toolchain(options: EngineKeywords, graph: GraphOptions, optional: bool = False) -> Toolchain | None:
+def builder_options(options: BuilderKeywords) -> BuilderOptions:
+    workspace = None if (given := options.get("workspace")) is None else size_in_bytes(given, "--workspace")
+    return BuilderOptions(options.get("optimization_level"), options.get("aux_streams"), workspace)
+
+
+def toolchain(options: EngineKeywords | TuneKeywords, graph: GraphOptions, optional: bool = False) -> Toolchain | None:
     """None if the engine is `optional`, and is for another tool's layout that nothing here can build."""
-    builder, target = options.get("builder") or "auto", options.get("target")
+    builder, target = options.get("builder") or "auto", cast(EngineKeywords, options).get("target")
+    wanted = builder_options(options)
     compatible = bool(options.get("hardware_compatible")), bool(options.get("version_compatible"))
     if graph.tensors.for_other_tool:
         if builder == "rtx":
@@ -114,7 +140,16 @@ def toolchain(options: EngineKeywords, graph: GraphOptions, optional: bool = Fal
             return None
         needs = f"--layout {graph.layout} needs standard TensorRT, on the target."
         raise Unavailable(error.cause, f"{needs}\n{error.remedy}" if isinstance(error, Mismatch) else needs) from error
-    return require_precision_support(chosen.compatible(*compatible), graph.precision)
+    return require_precision_support(replace(chosen.compatible(*compatible), options=wanted), graph.precision)
+
+
+def _skipped(options: PipelineKeywords) -> tuple[str, ...]:
+    if names := as_globs(options.get("skip_rewrites") or ()):
+        from tfexport.graph.rewrites import rewrites
+
+        for name in names:
+            require_choice("rewrite", name, [it.name for it in rewrites(0)])
+    return names
 
 
 def _nms(options: GraphKeywords) -> NmsOptions | None:

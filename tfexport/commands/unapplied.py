@@ -19,12 +19,14 @@ def graph_options(options: Mapping[str, Any], contract: Contract, info: GraphInf
         "precision": contract.precision,
         "precisions": (contract.precision,),
         "optimize": bool(info and info.optimized),
+        "skip_rewrites": info.skipped_rewrites if info else (),
         "layout": contract.layout,
         "branch": "one-to-one" if contract.head.nms_free else "one-to-many",
         "nms": nms is not None,
         "agnostic_nms": bool(nms and nms.agnostic),
         **{name: getattr(nms, name, None) for name in ("conf", "iou", "max_det")},
         **dict.fromkeys(("source_size", "calib", "max_loss", "keep_float", "imports")),
+        "qat": False,
     }
     asked = {name: tuple(it) if isinstance(it, list) else it for name, it in options.items()}
     asked |= {name: tuple(map(Size.parse, asked.get(name) or ())) for name in ("imgsz", "sizes")}
@@ -33,7 +35,8 @@ def graph_options(options: Mapping[str, Any], contract: Contract, info: GraphInf
 
 def engine_options(options: Mapping[str, Any]) -> list[str]:
     names = ("builder", "target", "hardware_compatible", "version_compatible")
-    return [name for name in names if options.get(name) not in (None, False, "auto")]
+    given = [name for name in ("optimization_level", "aux_streams", "workspace") if options.get(name) is not None]
+    return [name for name in names if options.get(name) not in (None, False, "auto")] + given
 
 
 def notes(options: list[str], why: str) -> list[str]:

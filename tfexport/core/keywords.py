@@ -28,12 +28,21 @@ class Flag:
 
 
 SHAPE, PRECISION, GRAPH, ENGINE, INPUTS, OUTPUT = "Input shape", "Precision", "Graph", "Engine", "Inputs", "Output"
+GOAL = "Goal"
 _PRECISIONS = {
     "fp16": "Half precision (the default).",
     "fp32": "Full precision.",
     "int8": "Eight-bit integers; needs --calib.",
     "fp8": "Eight-bit floats, for Ada and newer; needs --calib.",
 }
+_TRIED = {
+    "fp16": "Try FP16 alone. It is always tried.",
+    "fp32": "Try FP32 too (the default with no GPU).",
+    "int8": "Try INT8 too (the default with TensorRT).",
+    "fp8": "Try FP8 too.",
+}
+_QAT = Flag(PRECISION, "With --int8: train on --calib, with no labels, for up to 15 minutes.")
+_BATCH = Flag(SHAPE, "Images in each run of the network. Default: 1.")
 _SIZE = Flag(SHAPE, "640, or 384x640 with the height first. Default: the training size.", metavar="SIZE")
 _CAMERA = Flag(SHAPE, "A camera's size, such as 1080x1920: use the smallest shape that fits it.", metavar="SIZE")
 
@@ -64,7 +73,13 @@ class GraphKeywords(NmsKeywords, total=False):
         Branch | None, Flag(GRAPH, "Of YOLO26 and v10: one-to-one (no NMS), or one-to-many (Ultralytics' default).")
     ]
     nms: Annotated[bool | None, Flag(GRAPH, "Put NMS in the graph, for clients with no post-processing.")]
+
+
+class RewriteKeywords(TypedDict, total=False):
     optimize: Annotated[bool | None, Flag(GRAPH, "Apply the exact rewrites (the default).", "--optimize/--no-optimize")]
+    skip_rewrites: Annotated[
+        Sequence[str] | None, Flag(GRAPH, "Leave one of them out. Repeatable.", "--skip-rewrite", "NAME", commas=True)
+    ]
 
 
 class QuantizationKeywords(TypedDict, total=False):
@@ -77,26 +92,34 @@ class QuantizationKeywords(TypedDict, total=False):
         Sequence[str] | None,
         Flag(PRECISION, "Modules to keep one precision higher, such as 'model.2.*'. Repeatable.", metavar="GLOB"),
     ]
-    qat: Annotated[bool | None, Flag(PRECISION, "With --int8: train on --calib, with no labels, for up to 15 minutes.")]
+    qat: Annotated[bool | None, _QAT]
     sensitivity: bool | None
 
 
-class EngineKeywords(CommonKeywords, total=False):
+class BuilderKeywords(CommonKeywords, total=False):
     builder: Annotated[
         Literal["auto", "tensorrt", "rtx"] | None, Flag(ENGINE, "auto, tensorrt (standard; needs a GPU) or rtx.")
     ]
-    target: Annotated[str | None, Flag(ENGINE, "The GPUs to build for: sm89, sm86,sm89 or portable.")]
     hardware_compatible: Annotated[bool | None, Flag(ENGINE, "Run on every GPU from Ampere on, a little slower.")]
     version_compatible: Annotated[bool | None, Flag(ENGINE, "Run on later releases of TensorRT too.")]
+    optimization_level: Annotated[int | None, Flag(ENGINE, "0 to 5: higher builds for longer. Default: 3.")]
+    aux_streams: Annotated[int | None, Flag(ENGINE, "The most extra CUDA streams. Default: the builder's choice.")]
+    workspace: Annotated[
+        str | float | None, Flag(ENGINE, "The most scratch memory, such as 512MiB or 2GiB.", metavar="SIZE")
+    ]
 
 
-class PipelineKeywords(QuantizationKeywords, GraphKeywords, ModelKeywords, total=False):
+class EngineKeywords(BuilderKeywords, total=False):
+    target: Annotated[str | None, Flag(ENGINE, "The GPUs to build for: sm89, sm86,sm89 or portable.")]
+
+
+class PipelineKeywords(QuantizationKeywords, RewriteKeywords, GraphKeywords, ModelKeywords, total=False):
     """What build, export, bench and inspect share."""
 
 
 class OneGraphKeywords(PipelineKeywords, total=False):
     precision: Annotated[Precision | None, Flag(PRECISION, switches=_PRECISIONS)]
-    batch: Annotated[int | None, Flag(SHAPE, "Images in each run of the network. Default: 1.")]
+    batch: Annotated[int | None, _BATCH]
     letterbox_in_graph: Annotated[bool | None, Flag(SHAPE, "Take whole frames of --source-size, and resize them.")]
 
 
@@ -137,6 +160,26 @@ class BenchKeywords(PipelineKeywords, EngineKeywords, total=False):
     seconds: Annotated[float | None, Flag("Timing", "How long to time each setting. Default: 20.")]
     baseline: Annotated[StrPath | None, Flag("Timing", "An earlier run's JSON report, to fail on a slowdown.")]
     max_slowdown: Annotated[str | None, Flag("Timing", "How much slower than that is allowed. Default: 5%.")]
+
+
+class TuneKeywords(GraphKeywords, ModelKeywords, BuilderKeywords, StoreKeywords, total=False):
+    max_loss: Annotated[
+        float | None, Flag(GOAL, "Find the fastest that loses at most this. Default: 1 mAP, or 5 points of agreement.")
+    ]
+    max_latency: Annotated[
+        str | float | None, Flag(GOAL, "Find the most accurate within this time, such as 5ms.", metavar="TIME")
+    ]
+    time_limit: Annotated[
+        str | float | None, Flag(GOAL, "Search this long, such as 20m. The same command resumes.", metavar="TIME")
+    ]
+    imgsz: Annotated[SizeLike | None, Flag(SHAPE, "The largest size. Default: the training size.", metavar="SIZE")]
+    source_size: Annotated[
+        SizeLike | None, Flag(SHAPE, "A camera's size, whose shape is tried. Default: as in --data.", metavar="SIZE")
+    ]
+    batch: Annotated[int | None, _BATCH]
+    precisions: Annotated[Sequence[Precision] | None, Flag(PRECISION, switches=_TRIED)]
+    calib: Annotated[StrPath | None, Flag(PRECISION, "Images or a video to calibrate on. Default: from --data.")]
+    qat: Annotated[bool | None, _QAT]
 
 
 class VerifyKeywords(ModelKeywords, total=False):

@@ -22,6 +22,7 @@ PixelRange = tuple[float, float]  # the values that stand for black and for whit
 
 EIGHT_BITS: tuple[EightBit, ...] = get_args(EightBit)
 DEFAULT_MODEL = "yolo11s-tf"
+DEFAULT_OUT = "artifacts"
 DEFAULT_SIDE = 640
 DEFAULT_MAX_LOSS = 5.0
 MAX_SIDE = 4096
@@ -128,6 +129,7 @@ class GraphOptions:
     frame: Size | None = None  # the input's size, if the graph is to do the letterbox
     keep_fp32: tuple[str, ...] = ()  # globs of modules, in an FP16 graph
     branch: Branch | None = None
+    skip_rewrites: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_choice("precision", self.precision, get_args(Precision))
@@ -166,6 +168,21 @@ class GraphOptions:
             self.nms.tag if self.nms else "",
         ]
         return f"{self.size}{batch}-{self.precision}{''.join(parts)}"
+
+
+@dataclass(frozen=True)
+class BuilderOptions:
+    """They change how fast an engine is, and how it is built, but not what it computes. None leaves it to TensorRT."""
+
+    optimization_level: int | None = None
+    aux_streams: int | None = None
+    workspace_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        limits = {"--optimization-level": (self.optimization_level, 5), "--aux-streams": (self.aux_streams, 32)}
+        for option, (value, most) in limits.items():
+            if value is not None and not (isinstance(value, int | Integral) and 0 <= value <= most):
+                raise BadInput(f"{option} is {value!r}.", f"Use a whole number from 0 to {most}.")
 
 
 def require_choice(option: str, value: str, choices: Sequence[str]) -> None:

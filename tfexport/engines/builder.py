@@ -53,6 +53,7 @@ def _build(onnx: bytes, toolchain: Toolchain, progress: Progress, optimize: bool
         config.clear_flag(trt.BuilderFlag.TF32)  # or FP32 would mean ten bits of mantissa
         monitor = _monitor(trt, f"Building with {library.title}", progress, log)
         config.progress_monitor = monitor  # the name keeps it alive for the build
+        _apply_options(config, toolchain)
         timings = None
         if library.flavour == "rtx":
             _configure_rtx(config, toolchain)
@@ -75,12 +76,24 @@ def _refusal(toolchain: Toolchain, reason: str) -> TfexportError:
         cause = f"--version-compatible needs the lean runtime of {library.title}, which is a package of its own."
         return Mismatch(cause, remedies.lean_runtime(library.version))
     remedy = "Try a smaller --imgsz or --batch, or another --target."
+    if toolchain.options.workspace_bytes is not None:
+        remedy = "Try a larger --workspace, or a smaller --imgsz or --batch."
     if "for Turing" in reason:
         remedy = limits.turing_remedy(toolchain, "Use --fp16 with the rewrites on")
     return CheckFailed(
         f"{library.title} could not build the engine: {reason}",
         f"{remedy}\n`tfexport export` still gives the ONNX file.",
     )
+
+
+def _apply_options(config: Any, toolchain: Toolchain) -> None:
+    options = toolchain.options
+    if options.optimization_level is not None:
+        config.builder_optimization_level = options.optimization_level
+    if options.aux_streams is not None:
+        config.max_aux_streams = options.aux_streams
+    if options.workspace_bytes is not None:
+        config.set_memory_pool_limit(toolchain.library.trt.MemoryPoolType.WORKSPACE, options.workspace_bytes)
 
 
 def _configure_rtx(config: Any, toolchain: Toolchain) -> None:

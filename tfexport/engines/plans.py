@@ -25,6 +25,7 @@ def build_plan(onnx: OnnxFile, toolchain: Toolchain, progress: Progress = silent
         cuda=toolchain.cuda,
         hardware_compatible=toolchain.hardware_compatible,
         version_compatible=toolchain.version_compatible,
+        options=toolchain.options,
         kernels=listing,
         attentions=attentions,
         not_listed=None if listing else failure.reason or "the builder listed none",

@@ -1,14 +1,14 @@
 """Which TensorRT builds the engine, and for which GPUs."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tfexport.core import machine
 from tfexport.core.errors import BadInput, Unavailable
 from tfexport.core.installation import wheels
 from tfexport.core.installation.commands import Mismatch
 from tfexport.core.installation.remedies import TURING
-from tfexport.core.options import Device, require_choice
+from tfexport.core.options import BuilderOptions, Device, require_choice
 from tfexport.runtime import compatibility, gpus, tensorrt
 from tfexport.runtime.tensorrt import RTX_TARGETS
 
@@ -22,6 +22,7 @@ class Toolchain:
     gpu: gpus.Gpu | None  # this machine's
     hardware_compatible: bool = False
     version_compatible: bool = False
+    options: BuilderOptions = field(default_factory=BuilderOptions)
 
     @property
     def tag(self) -> str:

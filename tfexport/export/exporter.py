@@ -55,6 +55,7 @@ def export(
     make_fusable(graph)
     tidy(graph)
     suitable = [it for it in rewrites(work, options.keep_fp32) if it.suits_eight_bits or not eight_bits]
+    suitable = [it for it in suitable if it.name not in options.skip_rewrites]
     changed = optimize(graph, filter(wanted, suitable if options.optimize else ()))
     kept = pinned = tuple[str, ...]()
     if contract.precision != "fp32":
@@ -69,6 +70,7 @@ def export(
         attentions=attentions,
         optimized=options.optimize,
         rewrites=changed,
+        skipped_rewrites=options.skip_rewrites,
         kept_fp32=kept,
         pinned_fp32=pinned,
         notes=tuple(model.notes),

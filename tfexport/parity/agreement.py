@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfexport.artifact.contract import Contract
+from tfexport.core.options import Size
 from tfexport.parity import overlap
 from tfexport.parity.tables import GrowingTable
 from tfexport.parity.tensors import finite
@@ -33,18 +34,25 @@ class Findings:
 
     prediction: Prediction  # that they were made from, without its masks' prototypes
     boxes: Detections  # in the frame's pixels, with any keypoints and angles
-    masks: Detections | None  # in the network's: hundreds of faint masks on a 4K frame would take seconds
+    masks: Detections | None  # on a smaller canvas: hundreds of faint masks on a 4K frame would take seconds
 
     @classmethod
     def of(
-        cls, contract: Contract, prediction: Prediction, transform: FrameTransform, as_truth: bool = False
+        cls,
+        contract: Contract,
+        prediction: Prediction,
+        transform: FrameTransform,
+        as_truth: bool = False,
+        canvas: Size | None = None,
     ) -> "Findings":
+        """Masks are drawn for a frame of the size `canvas`. By default that is the network's input."""
         prediction = prediction._replace(candidates=finite(prediction.candidates), selected=None)
         kept = prediction._replace(candidates=prediction.candidates.copy(), prototypes=None)
         if not contract.head.mask_stride:
             return cls(kept, decode(contract, prediction, transform, POSTPROCESS), None)
         plain = contract.model_copy(update={"head": contract.head.model_copy(update={"task": "detect"})})
-        whole = place(contract.height, contract.width, contract.height, contract.width)
+        canvas = canvas or contract.size
+        whole = place(canvas.height, canvas.width, contract.height, contract.width)
         masks = decode(contract, prediction, whole, PostprocessOptions(CONFIDENT) if as_truth else POSTPROCESS)
         return cls(kept, decode(plain, prediction, transform, POSTPROCESS), masks)
 

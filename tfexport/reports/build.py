@@ -87,6 +87,14 @@ def _engine(engine: EngineRecord) -> Iterator[str]:
     only = "; trtexec, Triton, DeepStream and Ultralytics cannot load it" if engine.flavour == "rtx" else ""
     later = " or a later minor release" * engine.version_compatible
     yield f"Runtime: {TITLES[engine.flavour]} {engine.version}{later}{only}"
+    chosen, workspace = engine.options, engine.options.workspace_bytes
+    options = {
+        "optimization level": chosen.optimization_level,
+        "auxiliary streams": chosen.aux_streams,
+        "workspace": workspace and f"{workspace / 2**20:g} MiB",
+    }
+    if given := [f"{name} {it}" for name, it in options.items() if it is not None]:
+        yield f"Builder's options: {', '.join(given)}"
     if kernels := engine.kernels:
         text = f"Builder's listing: {kernels.count} kernels, {kernels.traffic_bytes / 1e6:.0f} MB of traffic"
         unfused = [attention for attention in engine.attentions if not attention.fused]

@@ -3,7 +3,8 @@
 import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -57,6 +58,40 @@ def curves(caption: str, series: Points, x_label: str, y_label: str) -> Picture:
     return _chart(caption, draw, 3.8)
 
 
+class Front(NamedTuple):
+    """A panel of accuracy against a cost."""
+
+    cost: str
+    series: Points
+    marks: Mapping[str, tuple[float, float]]
+    limit: float | None
+
+
+def fronts(caption: str, panels: Sequence[Front], accuracy: str, least: float | None) -> Picture:
+    """A line joins the points that no other beats in both. The limits are dashed."""
+    names = list(dict.fromkeys(name for panel in panels for name in panel.series))
+
+    def draw(row: Sequence[Axes]) -> None:
+        handles = {}
+        for axes, panel in zip(row, panels, strict=True):
+            costs, scores = zip(*sorted(it for points in panel.series.values() for it in points), strict=True)
+            axes.step(costs, list(accumulate(scores, max)), where="post", color="0.6", linewidth=1)
+            for name, points in panel.series.items():
+                handles[name] = axes.plot(*zip(*points, strict=True), "o", color=f"C{names.index(name)}", ms=4)[0]
+            for name, point in panel.marks.items():
+                shape = "o" if name == "chosen" else "s"
+                handles[name] = axes.plot(*point, shape, color="black", fillstyle="none", ms=11)[0]
+            for line, limit in ((axes.axhline, least), (axes.axvline, panel.limit)):
+                if limit is not None:
+                    handles["limit"] = line(limit, color="C3", linestyle="--", linewidth=1)
+            axes.set(xlabel=panel.cost, xlim=(0, 1.08 * max(*costs, panel.limit or 0)))
+        row[0].set(ylabel=accuracy)
+        labels = list(map(printable, handles))
+        row[0].figure.legend(handles.values(), labels, loc="outside lower center", ncols=3, frameon=False)
+
+    return _chart(caption, draw, 3.8, len(panels))
+
+
 def module_errors(caption: str, errors: Mapping[str, float], culprit: str | None) -> Picture:
     names, values = list(errors), [min(max(100 * error, 1e-6), 1e4) for error in errors.values()]
 
@@ -79,11 +114,11 @@ def _name_rows(axes: Axes, names: list[str]) -> None:
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
-def _chart(caption: str, draw: Callable[[Axes], None], height: float) -> Picture:
+def _chart(caption: str, draw: Callable[[Any], None], height: float, columns: int = 1) -> Picture:
     svg = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure((6.4, height), layout="constrained")
-        draw(figure.subplots())
+        draw(figure.subplots(ncols=columns, sharey=True))
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return Picture(caption, "image/svg+xml", svg.getvalue())

@@ -1,0 +1,1 @@
+"""`tune`: finding the best build by measuring candidates on this machine."""
