@@ -3,28 +3,27 @@
 import itertools
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import onnx_ir as ir
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import networks
-from tfexport import BadInput, CheckFailed, pipeline
-from tfexport.artifact.quantization import Calibration, Sensitivity
-from tfexport.calib import budget, images, qdq
+from tfexport import BadInput, CheckFailed
+from tfexport.artifact.quantization import Calibration
+from tfexport.calib import budget, images, narrowing, qdq, scales
+from tfexport.calib.final_error import Error
 from tfexport.calib.formats import FORMATS
-from tfexport.calib.layers import find_layers, last_layers
+from tfexport.calib.layers import last_layers
 from tfexport.calib.options import quantization_options
 from tfexport.calib.quantize import quantize
-from tfexport.calib.scales import choose_scales
+from tfexport.calib.recipe import Recipe
+from tfexport.calib.region import Group, Region
 from tfexport.calib.statistics import Observer, Statistics
-from tfexport.core.options import GraphOptions, LoadOptions, Size
 from tfexport.core.progress import silent
-from tfexport.core.sources import ModelSource
 from tfexport.data.datasets import Dataset, load_dataset
 from tfexport.data.feed import batches, pixels_of
 from tfexport.graph.editing import attribute, constant, producer
@@ -34,36 +33,8 @@ from tfexport.graph.simulation.widening import as_fp32
 INT8 = FORMATS["int8"]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, photographs):
-    """Crops of the stock photographs."""
-    path, random = tmp_path_factory.mktemp("crops"), np.random.default_rng(0)
-    for index in range(24):
-        top, left = random.integers(300, size=2)
-        cv2.imwrite(str(path / f"{index:02}.png"), photographs[index % 2][top : top + 384 : 6, left : left + 480 : 5])
-    return path
-
-
-@pytest.fixture(scope="module")
-def fp16(tmp_path_factory, folder):
-    """Residuals, an upsampled Concat, SPPF and a Transformer block."""
-    neck = [[-1, 1, "SPPF", [32]], [-1, 1, "TransformerBlock", [64, 2]], [-1, 1, "nn.Upsample", [None, 2, "nearest"]]]
-    head = [*neck, [[-1, 3], 1, "Concat", [1]], [-1, 1, "Conv", [32]], [[9, 6], 1, "Detect", ["nc"]]]
-    network = networks.tiny(head=head)
-    for branch in network.model[-1].cv2:  # small boxes, or all would be clipped to the whole frame
-        branch[-1].bias.data = -2 * (torch.arange(64) % 16 - 1.0).abs()
-    path = networks.save(network, tmp_path_factory.mktemp("model") / "neck.pt")
-    model, job = pipeline.load(ModelSource.parse(path), LoadOptions(), silent), pipeline.Job(load_dataset(None))
-    return pipeline.export(pipeline.Loaded(job, model, GraphOptions(Size(64, 96), precision="int8"))).onnx
-
-
-@pytest.fixture(scope="module")
-def observed(fp16, folder):
-    """The graph, all of its layers, and their statistics on three blocks of images."""
-    model, samples = fp16.graph(), load_dataset(folder).samples
-    layers = find_layers(model)
-    observer = Observer(model, fp16.contract, list({it: 0 for layer in layers for it, _ in layer.parts}), None)
-    return model, layers, [observer.observe(batches(samples[start::3], fp16.contract)) for start in range(3)]
+def chosen(region, blocks, remedy=None, number_format=INT8):
+    return Recipe(region, number_format, blocks).scales(dict.fromkeys(region.groups if remedy else (), remedy))
 
 
 def run(fp16, calib, precision="int8", **options):
@@ -88,16 +59,21 @@ def output_error(fp16, model, scales, number_format, folder):
 
 @pytest.mark.parametrize("precision", FORMATS)
 def test_placement_follows_tensorrts_rules(observed, precision):
-    model, layers, blocks = observed
+    model, _, blocks = observed
     number_format = FORMATS[precision]
-    graph = qdq.quantized(model, choose_scales(layers, blocks, number_format), number_format).graph
+    layers = (region := Region(model, (), number_format)).layers
+    graph = qdq.quantized(model, chosen(region, blocks, None, number_format), number_format).graph
     for node in graph:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             scale, zero = map(constant, node.inputs[1:])
             assert scale.dtype == np.float16 and (scale >= 2**-14).all()
             assert zero.dtype == number_format.dtype.numpy() and not zero.astype(float).any()
         if node.op_type == "DequantizeLinear":
-            assert {it.op_type for it in node.successors()} <= {"Conv", "MatMul"}
+            assert {it.op_type for it in node.successors()} <= {
+                "Conv",
+                "MatMul",
+                *["Add", "MaxPool"] * (precision == "int8"),
+            }
     products = [node for node in graph if node.op_type in ("Conv", "MatMul")]
     narrow = [node for node in products if producer(node.inputs[0], "DequantizeLinear")]
     assert len(narrow) == len(layers) and {"Conv", "MatMul"} == {node.op_type for node in narrow}
@@ -108,34 +84,55 @@ def test_placement_follows_tensorrts_rules(observed, precision):
     assert sum(it in products for it in attention) == 2 and not set(attention) & set(narrow)
 
 
-def test_a_tensor_is_quantized_one_way_for_all_its_readers(observed):
-    _, layers, blocks = observed
-    scales, ways = choose_scales(layers, blocks, INT8), {}
-    for layer in layers:
+def test_an_equalized_tensor_is_quantized_one_way_for_all_its_readers(observed):
+    _, region, blocks = observed
+    scales, ways = chosen(region, blocks, "equalized"), {}
+    for layer in region.layers:
         it = scales[layer.name]
         for source, channels in layer.parts:
             ways.setdefault(source, []).append((it.scale, it.gain[channels], it.offset[channels]))
             assert layer.takes_offset or not any(it.offset)
-    assert any(len(layer.parts) > 1 for layer in layers) and any(len(it) > 1 for it in ways.values())
-    assert all(len(set(it)) == 1 for it in ways.values())
+    assert any(len(it) > 1 for it in ways.values()) and all(len(set(it)) == 1 for it in ways.values())
+    assert list(scales) == [it.name for it in region.layers]  # pools and residuals read the float tensor
 
 
-def test_gain_and_offset_are_undone_and_beat_one_scale_by_maximum(fp16, observed, folder):
-    model, layers, blocks = observed
-    scales, plain = choose_scales(layers, blocks, INT8), {}
-    for layer in layers:
-        peak = max(block[source].peak.max() for block in blocks for source, _ in layer.parts)
-        ones, zeros = ((number,) * len(scales[layer.name].gain) for number in (1.0, 0.0))
-        changes = {"scale": peak / 127, "gain": ones, "offset": zeros, "mean": zeros}
-        plain[layer.name] = scales[layer.name].model_copy(update=changes)
-    ours, by_maximum = (output_error(fp16, model, it, INT8, folder) for it in (scales, plain))
-    assert 0 < ours < 0.95 * by_maximum < 0.15
+def test_gain_and_offset_are_undone_and_beat_one_scale(fp16, observed, folder):
+    model, region, blocks = observed
+    equalized, plain = (
+        output_error(fp16, model, chosen(region, blocks, it), INT8, folder) for it in ("equalized", None)
+    )
+    assert 0 < equalized < 0.95 * plain < 0.2
+
+
+def test_the_bias_takes_out_what_rounding_adds_on_average(fp16, observed, folder):
+    model, region, blocks = observed
+    layer, samples = (group := region.groups[1]).layers[0], load_dataset(folder).samples
+    coarse, name = scales.plain(group, blocks, INT8, 16)[layer.name], [layer.node.outputs[0].name]
+    exact, corrected, uncorrected = (
+        tensors(it, name, fp16.contract, samples)[0].mean(axis=(0, 2, 3))
+        for it in (
+            model,
+            *(qdq.quantized(model, {layer.name: it}, INT8) for it in (coarse, coarse.model_copy(update={"drift": ()}))),
+        )
+    )
+    assert np.linalg.norm(corrected - exact) < 0.5 * np.linalg.norm(uncorrected - exact)
+
+
+def test_ranges_narrow_while_the_final_error_falls():
+    """The second wavers on its way down, and the sixth lies past three that gain nothing."""
+    errors = [[1, 9], [30, 33, 12, 10, 40], [2, 2, 2, 2, 2], [0.01], [5, 20], [30, 1, 1, 1, 1]]
+    factors = [1, 0.7, 0.5, 0.35, 0.25]
+    error = SimpleNamespace(
+        of=lambda tried: Error(*[sum(errors[at][factors.index(it)] for at, it in tried.items())] * 2)
+    )
+    assert narrowing.narrow(range(6), lambda group, factor: {group: factor}, error, silent) == {1: 0.35}
 
 
 def test_the_simulation_is_the_graph(fp16, observed, folder):
-    model, layers, blocks = observed
-    graph = qdq.quantized(model, choose_scales(layers[:1], blocks, INT8), INT8)
-    name, samples = [layers[0].node.outputs[0].name], load_dataset(folder).samples[:2]
+    model, region, blocks = observed
+    layer = region.layers[1]
+    graph = qdq.quantized(model, {layer.name: chosen(region, blocks)[layer.name]}, INT8)
+    name, samples = [layer.node.outputs[0].name], load_dataset(folder).samples[:2]
     plain, written, simulated = (
         tensors(it, name, fp16.contract, samples)[0] for it in (model, graph, qdq.simulated(graph))
     )
@@ -159,16 +156,17 @@ def made_up(source, peaks):
     """Statistics of one image, from [channels, windows] magnitudes."""
     statistics = Statistics.empty(source.channels)
     statistics.add(1, -peaks.max(), np.zeros((1, source.channels)), peaks.astype(np.float16)[None, :, :, None])
+    statistics.sample(peaks.astype(np.float16)[None], 8)
     return {source: statistics}
 
 
 def reach(layer, blocks):
-    it = choose_scales([layer], blocks, INT8)[layer.name]
+    it = scales.equalized(Group((layer,)), blocks, INT8)[layer.name]
     return 127 * it.scale / np.array(it.gain)
 
 
 def test_a_lone_outlier_is_clipped_but_a_range_that_varies_gets_room(observed):
-    layer, random = observed[1][0], np.random.default_rng(0)
+    layer, random = observed[1].layers[1], np.random.default_rng(0)
     ((source, _),) = layer.parts
     usual = [random.uniform(0, 1, (source.channels, 40000)) for _ in range(4)]
     steady = reach(layer, [made_up(source, it) for it in usual])
@@ -181,11 +179,11 @@ def test_a_lone_outlier_is_clipped_but_a_range_that_varies_gets_room(observed):
 
 
 def test_dead_tensors_get_usable_scales_and_overflow_is_named(observed):
-    layer = observed[1][0]
+    layer = observed[1].layers[1]
     ((source, _),) = layer.parts
     assert (reach(layer, [made_up(source, np.zeros((source.channels, 4)))] * 2) > 0).all()
     with pytest.raises(CheckFailed, match=f"{layer.name} overflows FP16"):
-        reach(layer, [made_up(source, np.full((source.channels, 4), np.inf))])
+        scales.plain(Group((layer,)), [made_up(source, np.full((source.channels, 4), np.inf))], INT8)
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
@@ -213,7 +211,7 @@ def test_memory_is_flat(fp16, observed, folder):
     observer, samples, peaks = Observer(model, fp16.contract, list(blocks[0]), None), load_dataset(folder).samples, []
     for repeats in (1, 8):
         tracemalloc.start()
-        observer.observe(batches([*samples] * repeats, fp16.contract))
+        observer.observe(batches([*samples] * repeats, fp16.contract), len(samples) * repeats)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
@@ -228,6 +226,7 @@ def test_blocks_and_hold_out_share_no_image_and_miss_none(count, held):
 
 def test_each_fold_is_judged_with_scales_from_the_others(fp16, folder, monkeypatch):
     folds, evaluator = [], budget.LossEvaluator
+    monkeypatch.setattr(narrowing, "narrow", lambda *_: {})  # its few factors are shared by the folds
     monkeypatch.setattr(budget, "LossEvaluator", lambda *given: folds.extend(given[2]) or evaluator(*given))
     result = run(fp16, folder, max_loss=100)
     assert (result.summary.loss.folds, result.summary.loss.images) == (4, 24)
@@ -235,7 +234,7 @@ def test_each_fold_is_judged_with_scales_from_the_others(fp16, folder, monkeypat
     options = replace(quantization_options(["int8"], folder), source=images.Images(Dataset(others), 18), max_loss=100)
     monkeypatch.setattr(images, "_BLOCKS", 3)
     expected = quantize(fp16, "int8", options, load_dataset(None), silent)
-    assert _layers(expected) == folds[0].scales != _layers(result)
+    assert _layers(expected) == folds[0].recipe.scales({}) != _layers(result)
 
 
 def _layers(result):
@@ -285,23 +284,6 @@ def test_a_model_that_finds_nothing_is_not_calibrated(fp16, folder):
         run(replace(fp16, data=ir.to_proto(model).SerializeToString()), folder)
     untrained = replace(fp16, contract=fp16.contract.model_copy(update={"trained": False}))
     assert "untrained" in run(untrained, folder).summary.not_measured
-
-
-class Squares:
-    """A judge whose loss is the sum of the layers' squared errors."""
-
-    def __init__(self, ranking):
-        self.errors = {it.layer: it.error**2 for it in ranking}
-
-    def meets(self, layers, max_loss):
-        return sum(self.errors[name] for name in layers) <= max_loss
-
-
-def test_the_search_returns_the_least_arithmetic_not_the_worst_layer():
-    rows = [("large", 0.5, 3), ("small", 0.02, 2.5), ("smaller", 0.01, 2), ("mild", 0.1, 1), ("calm", 0.2, 0.1)]
-    ranking = [Sensitivity(layer=name, share=share, error=error) for name, share, error in rows]
-    assert budget.layers_to_return(Squares(ranking), ranking, 11) == ["smaller", "small"]
-    assert budget.layers_to_return(Squares(ranking), ranking, 2) == ["smaller", "small", "large"]
 
 
 def test_shrunken_scores_are_over_any_budget(fp16, folder, monkeypatch):

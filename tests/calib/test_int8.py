@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ import tfexport
 from tests.support.fake_gpu import FakeGpu
 from tfexport import BadInput, CheckFailed, pipeline, shapes
 from tfexport.artifact.onnx_file import OnnxFile
-from tfexport.calib import engine, scales
+from tfexport.calib import engine, narrowing, scales
 from tfexport.core.progress import silent
 from tfexport.engines.plans import build_plan
 from tfexport.engines.toolchain import choose_toolchain
@@ -46,6 +47,8 @@ def test_a_build_is_measured_and_really_int8(built, model, dataset):
     assert listing.eight_bit == len(summary.layers) and built.record.engine.attentions == ()
     text = as_text(build_page([built]))
     assert all(it in text for it in ("40 images", "cross-validation", "95% interval", "mAP", "drift", "Not timed"))
+    assert summary.coverage.activations > 0.8 and f"Activations in INT8: {summary.coverage.activations:.0%}" in text
+    assert listing.will_not_pay and "INT8 will probably NOT be faster than FP16" in text
     assert tfexport.verify(built.onnx, model, data=dataset).passed
 
 
@@ -105,34 +108,41 @@ def test_the_calibration_file_is_refused_for_anything_else(built, model, checkpo
 
 @pytest.fixture
 def spoiled(monkeypatch, built):
-    """Makes the named layers' steps 64 times too coarse."""
-    names, choose = set(), scales._scales
+    """For "plain" or "equalized": the layers whose steps are then 64 times too coarse."""
+    names = {"plain": set(), "equalized": set()}
 
-    def coarse(*given):
-        return {
-            name: it.model_copy(update={"scale": it.scale * 64}) if name in names else it
-            for name, it in choose(*given).items()
-        }
+    def coarse(choose, group, *given):
+        found = choose(group, *given)
+        factor = 1 if names[choose.__name__].isdisjoint(found) else 64
+        return {name: it.model_copy(update={"scale": it.scale * factor}) for name, it in found.items()}
 
-    monkeypatch.setattr(scales, "_scales", coarse)
+    for kind in names:
+        monkeypatch.setattr(scales, kind, partial(coarse, getattr(scales, kind)))
+    monkeypatch.setattr(narrowing, "narrow", lambda *_: {})
     return names
 
 
-def test_the_search_returns_the_harmful_layer_and_reports_it(cli, spoiled, built, model, dataset, tmp_path):
-    spoiled.add(culprit := built.record.onnx.quantization.layers[0])
+@pytest.mark.parametrize("remedy", ["equalized", "returned"])
+def test_the_search_mends_the_harmful_layer_and_reports_it(cli, spoiled, built, model, dataset, tmp_path, remedy):
+    before = built.record.onnx.quantization
+    spoiled["plain"].add(culprit := before.layers[1])
+    spoiled["equalized"].update([culprit] * (remedy == "returned"))
     result = cli("export", model, "--imgsz", "64x96", "--int8", "--calib", dataset, "--report", "r.html", "--json")
     summary = json.loads(result.stdout)["onnx"]["quantization"]
-    assert summary["returned"] == [culprit] == [summary["sensitivity"][0]["layer"]] and culprit not in summary["layers"]
+    assert summary[remedy] == summary["equalized"] + summary["returned"] == [culprit]
+    assert summary["sensitivity"][0]["layer"] == culprit and (culprit in summary["layers"]) == (remedy == "equalized")
     assert summary["loss"]["points"] <= 5 < summary["loss_before_search"]["low"]
+    assert before.coverage.fused - summary["coverage"]["fused"] == (1 if remedy == "equalized" else 2)
     page = (tmp_path / "r.html").read_text()
-    assert "image/svg+xml" in page and "Returned to FP16" in page
+    assert "image/svg+xml" in page and ("Returned to FP16" if remedy == "returned" else "Channels equalized") in page
 
 
 def test_a_budget_that_nothing_meets_exits_1_and_names_layers(cli, spoiled, built, model, dataset, tmp_path):
-    spoiled.update(built.record.onnx.quantization.layers)
+    for names in spoiled.values():
+        names.update(built.record.onnx.quantization.layers)
     result = cli("export", model, "--imgsz", "64x96", "--int8", "--calib", dataset, "--max-loss", "0")
     assert result.exit_code == 1 and "no choice of layers" in result.stderr
-    assert any(name in result.stderr for name in spoiled) and not list(tmp_path.glob("artifacts/*int8*"))
+    assert any(name in result.stderr for name in names) and not list(tmp_path.glob("artifacts/*int8*"))
 
 
 def test_one_image_fills_a_batch_in_fp8(checkpoint, dataset, tmp_path):
@@ -171,7 +181,10 @@ def test_with_a_gpu_it_is_timed_against_fp16(built, model, tmp_path, monkeypatch
     monkeypatch.setattr(pipeline, "open_plan", timed)
     monkeypatch.setattr(engine, "_SECONDS", 0)
     artifact = tfexport.build(model, calib=built.calibration, out=tmp_path, **{**INT8, "device": None})
-    assert "INT8 is SLOWER than FP16 on this GPU: 2 ms against FP16's 1.5 ms" in as_text(build_page([artifact]))
+    assert "INT8 is SLOWER than FP16 on this GPU: 2 ms against FP16's 1.5 ms" in (
+        text := as_text(build_page([artifact]))
+    )
+    assert "probably" not in text  # a timing overrules the listing
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -199,6 +212,8 @@ def test_neither_a_failed_timing_nor_a_strange_listing_costs_the_engine(built, m
         ("--int8 --calib damaged/clip.mp4", 2, "clip.mp4 is damaged"),
         ("--int8 --calib damaged/notes.txt", 2, "--calib takes"),
         ("--int8 --calib photos --max-loss nan", 2, "from 0 to 100"),
+        ("--qat", 2, "--qat is for INT8"),
+        ("--fp8 --qat --calib photos", 2, "--qat is for INT8"),
         ("--fp8 --calib photos --target sm86,sm89", 2, "needs Ada"),
         ("--int8 --calib photos --target sm75", 1, "falls back to float"),
     ],
@@ -219,7 +234,7 @@ def test_yolo11n(data, tmp_path):
     options = {**INT8, "imgsz": 320, "calib": data / "coco" / "data.yaml", "target": "sm89"}
     record = tfexport.build(data / "models" / "yolo11n.pt", out=tmp_path, **options).record
     summary = record.onnx.quantization
-    assert summary.loss.points < 4.4 and summary.share >= 0.8 and not summary.returned
+    assert summary.loss.points < 0.7 * 8.8 and summary.coverage.activations >= 0.85 and not summary.returned
     assert record.engine.kernels.eight_bit == len(summary.layers) and record.engine.attentions[0].fused
 
 

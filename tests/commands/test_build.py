@@ -9,6 +9,7 @@ import pytest
 import tfexport
 from tests.support import networks
 from tfexport.core.images import find_files, stock_photographs
+from tfexport.engines import builder
 from tfexport.models.yolo import traced
 
 # Fails the process on any attempt to reach the network.
@@ -114,3 +115,20 @@ def test_bad_options_fail_before_any_work(cli, tmp_path, arguments, message):
     assert result.exit_code == 2
     assert message in result.stderr
     assert "Loading" not in result.stderr
+
+
+def test_the_builders_options_reach_it_and_a_rewrite_can_be_left_out(cli, checkpoint, artifact, monkeypatch):
+    seen, apply = [], builder._apply_options
+
+    def spy(config, toolchain):
+        apply(config, toolchain)
+        workspace = config.get_memory_pool_limit(toolchain.library.trt.MemoryPoolType.WORKSPACE)
+        seen.append((config.builder_optimization_level, config.max_aux_streams, workspace))
+
+    monkeypatch.setattr(builder, "_apply_options", spy)
+    options = "--imgsz 96x128 --device cpu --optimization-level 1 --aux-streams 0 --workspace 0.5 --skip-rewrite"
+    result = cli("build", checkpoint, *options.split(), "best_class")
+    assert seen == [(1, 0, 2**29)] and "optimization level 1, auxiliary streams 0, workspace 512 MiB" in result.stdout
+    rewrites = json.loads(next(Path().glob("artifacts/*.json")).read_text())["onnx"]["facts"]["rewrites"]
+    assert artifact.record.onnx.facts.rewrites.keys() - rewrites.keys() == {"best_class"}
+    assert "not a known rewrite" in cli("build", checkpoint, *options.split(), "best").stderr

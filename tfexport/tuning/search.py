@@ -4,6 +4,7 @@ import bisect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from tfexport.core.options import EIGHT_BITS, Precision, Size
 from tfexport.tuning.candidates import Candidate
@@ -32,10 +33,14 @@ class Search:
         for model, ladders in self.ladders.items():
             rungs = [[replace(usual, model=model).with_graph(size=it) for it in sizes] for sizes in ladders]
             (self._shrink if self.goal.max_latency_ms is None else self._fit)(rungs)
-        if not self.ranked() and self.goal.max_latency_ms is None:
+        if self.goal.max_latency_ms is not None:
+            return
+        if not self.ranked():
             self._time(usual.with_graph(precision="fp32"))
-        for best in self.ranked()[: self.goal.max_latency_ms is None]:
-            self._refine(best)
+        for best in [it for it in self.ranked() if it.graph.optimize and it.graph.precision not in EIGHT_BITS][:1]:
+            self._best_graph(best)
+        for best in self.ranked()[:1]:
+            self._best_builder(best)
 
     def ranked(self) -> list[Candidate]:
         """Those that are timed and meet the goal as far as is known, the best first."""
@@ -94,31 +99,31 @@ class Search:
                 misses += 1
 
     def _fit(self, ladders: Sequence[Sequence[Candidate]]) -> None:
-        """The largest inputs of one model that meet the latency. Eight bits try only for larger ones."""
-        rungs = sorted(dict.fromkeys(it for ladder in ladders for it in ladder), key=lambda it: -it.pixels)
-        rungs = rungs if self.trials.exports(rungs[-1]) else [it for it in rungs if self.trials.exports(it)]
-        first = self._climb(rungs)
-        for candidate in rungs[first : first + 1 + _PATIENCE]:  # a smaller one of another shape may see more
-            loss, best = self.trials.loss(candidate, "choosing"), self.ranked()[:1]
-            if loss is not None and all(loss <= (self.trials.measured_loss(it, "choosing") or 0) for it in best):
-                self._time(candidate)
-            self.trials.drop(candidate, "a more accurate one meets the latency")
-        for precision in (it for it in self.precisions if it in EIGHT_BITS):
-            self._climb([it.with_graph(precision=precision) for it in rungs[:first]])
-        for index, candidate in enumerate(rungs):
-            self.trials.drop(
-                candidate, "a smaller input is too slow" if index < first else "a larger input is fast enough"
-            )
+        """The largest input of each shape and precision that meets the latency, if it could beat the best so far."""
+        for precision in ("fp16", *(it for it in self.precisions if it in EIGHT_BITS)):
+            like = None  # with the settings that were fastest for the last shape
+            for ladder in ladders:
+                sizes = [it.graph.size for it in takewhile(self._could_win, ladder)]
+                rungs = [(like or ladder[0].with_graph(precision=precision)).with_graph(size=it) for it in sizes]
+                like = self._climb(rungs, refine=like is None) if rungs else like
+        for candidate in (it for ladder in ladders for it in ladder):
+            self.trials.drop(candidate, "its size is too slow, or less accurate than one that is not")
 
-    def _climb(self, rungs: Sequence[Candidate]) -> int:
-        """The place of the largest that is fast enough: by bisection, and then with the settings that speed it up."""
-        if not rungs:
-            return 0
+    def _could_win(self, candidate: Candidate) -> bool:
+        """Eight bits are taken to be no more accurate than FP16."""
+        if not (ranked := self.ranked()):
+            return True
+        loss = self.trials.loss(candidate, "choosing")
+        return loss is not None and loss <= (self.trials.measured_loss(ranked[0], "choosing") or 0)
+
+    def _climb(self, rungs: Sequence[Candidate], refine: bool) -> Candidate:
+        """To the largest that is fast enough: by bisection, and then with the settings that speed it up."""
         first = 0 if self._fits(rungs[0]) else bisect.bisect_left(rungs, True, 1, key=self._fits)
-        best = self._refine(rungs[min(first, len(rungs) - 1)])
+        timed = [it for it in rungs[: first + 1] if self.trials[it].milliseconds] or rungs[:1]
+        best = self._best_builder(self._best_graph(timed[-1])) if refine else timed[-1]
         while first and self._fits(best.with_graph(size=rungs[first - 1].graph.size)):
             first -= 1
-        return first
+        return best
 
     def _fits(self, candidate: Candidate) -> bool:
         self._time(candidate)
@@ -128,24 +133,24 @@ class Search:
         if self.trials.loss(candidate, "choosing") is not None and self.trials[candidate].milliseconds is None:
             self.trials.beats(candidate, self.trials.plain)
 
-    def _refine(self, leader: Candidate) -> Candidate:
-        """One change at a time, each kept if it is faster."""
-        trials = self.trials
-        if trials[leader].milliseconds is None:
+    def _best_graph(self, leader: Candidate) -> Candidate:
+        """One change at a time. In eight bits, each graph would need a calibration of its own."""
+        if leader.graph.precision in EIGHT_BITS:
             return leader
+        if "fp32" in self.precisions:
+            leader = self._faster(leader, leader.with_graph(precision="fp32"))
+        tried: list[str] = []
+        while name := next((it for it in self.trials[leader].rewrites if it not in tried), None):
+            tried.append(name)
+            leader = self._faster(leader, leader.with_graph(skip_rewrites=(*leader.graph.skip_rewrites, name)))
+        return self._faster(leader, leader.with_graph(optimize=False, skip_rewrites=()))
 
-        def better(challenger: Candidate) -> Candidate:
-            usable = challenger != leader and self.keeps_accuracy(challenger, ["choosing"])
-            return challenger if usable and trials.beats(challenger, leader) else leader
-
-        if leader.graph.precision not in EIGHT_BITS:  # there, each graph would need a calibration of its own
-            leader = better(leader.with_graph(precision="fp32")) if "fp32" in self.precisions else leader
-            tried: list[str] = []
-            while name := next((it for it in trials[leader].rewrites if it not in tried), None):
-                tried.append(name)
-                leader = better(leader.with_graph(skip_rewrites=(*leader.graph.skip_rewrites, name)))
-            leader = better(leader.with_graph(optimize=False, skip_rewrites=()))
-        for option, value in _BUILDER_OPTIONS if trials.workshop.builds_engines else ():
-            if getattr(trials.plain.builder, option) is None:  # or the user has chosen
-                leader = better(replace(leader, builder=replace(leader.builder, **{option: value})))
+    def _best_builder(self, leader: Candidate) -> Candidate:
+        for option, value in _BUILDER_OPTIONS if self.trials.workshop.builds_engines else ():
+            if getattr(self.trials.plain.builder, option) is None:  # or the user has chosen
+                leader = self._faster(leader, replace(leader, builder=replace(leader.builder, **{option: value})))
         return leader
+
+    def _faster(self, leader: Candidate, challenger: Candidate) -> Candidate:
+        usable = self.trials[leader].milliseconds and self.keeps_accuracy(challenger, ["choosing"])
+        return challenger if usable and self.trials.beats(challenger, leader) else leader

@@ -23,7 +23,8 @@ from tfexport.runtime.layouts import feed
 
 STEPS = 4000
 SECONDS = 15 * 60  # on a slow machine, the schedule runs by the clock instead
-RATES = {"weights": 0.01, "biases": 0.005, "scales": 0.002}
+RATES = {"weights": 0.05, "biases": 0.005, "scales": 0.003}
+_ROUNDED_FROM = 0.85  # of the schedule
 _WARM_UP = 20  # steps
 _OVERALL = 4
 _FEW_OBJECTS = 10  # an image with less than this weight counts for less
@@ -44,6 +45,8 @@ def distil(
             break
         simulator.progress("Training, in percent", int(100 * done), 100)
         steps += 1
+        if done > _ROUNDED_FROM:
+            student.round_weights()
         for kind in optimizer.param_groups:
             kind["lr"] = RATES[kind["kind"]] * min(steps / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
         x = torch.from_numpy(feed(contract, pixels)[contract.input.name]).to(device)

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,10 @@ from tfexport.artifact.quantization import LayerScales, TrainedWeights
 from tfexport.calib.formats import FORMATS
 from tfexport.calib.layers import Layer
 from tfexport.calib.qat.network import Operands, compute
-from tfexport.calib.qdq import weights_of
 from tfexport.calib.region import Group
 from tfexport.calib.scales import as_scale, halves
 from tfexport.calib.simulator import Scales
-from tfexport.graph.editing import shape
+from tfexport.graph.editing import Array, shape
 
 _LARGEST = FORMATS["int8"].largest
 
@@ -40,38 +40,46 @@ class _Quantize(torch.autograd.Function):
 
 
 class _Weights:
-    """Counted in steps, so that one learning rate suits every layer."""
+    """They learn as floats. A gradient through their rounding would move nothing for long, and then too much."""
 
     def __init__(self, layer: Layer, scales: LayerScales, device: torch.device) -> None:
-        rounded, steps, change = weights_of(layer, scales, FORMATS["int8"])
-        exact = layer.weight / steps[:, None, None].astype(np.float32)
-        self._layer, self._steps = layer, torch.tensor(steps, dtype=torch.float32, device=device)
-        self.values = torch.tensor(exact.clip(rounded - 0.49, rounded + 0.49), dtype=torch.float32, device=device)
-        # A bias moves in units of the noise that rounding the input makes in its channel.
-        noise = np.sqrt(np.square(layer.weight).sum(axis=(1, 2))) * scales.scale
-        self._change, self._unit = (torch.tensor(it, dtype=torch.float32, device=device) for it in (change, noise))
-        self.shift = torch.zeros_like(self._unit)
+        weight = layer.weight
+        self._tensor = partial(torch.tensor, dtype=torch.float32, device=device)
+        self._rounded: tuple[Array, Array] | None = None
+        # Both change in units of about the noise that rounding makes, so that one learning rate suits every layer.
+        weight_unit = np.abs(weight).max(axis=(1, 2), keepdims=True) / _LARGEST / np.sqrt(weight[0].size)
+        bias_unit = np.sqrt(np.square(weight).sum(axis=(1, 2))) * scales.scale
+        self._weight, self._weight_unit, self._bias_unit = map(self._tensor, (weight, weight_unit, bias_unit))
+        self._mean = self._tensor((np.array(scales.mean) + scales.drift)[layer.reads])
+        self._output_mean = self._tensor((weight.sum(axis=2) * np.array(scales.mean)[layer.reads]).sum(axis=1))
+        self.change, self.shift = torch.zeros_like(self._weight), torch.zeros_like(self._bias_unit)
 
     @property
-    def rounded(self) -> Tensor:
-        return self.values.detach().round().clamp(-_LARGEST, _LARGEST)
+    def weight(self) -> Tensor:
+        return self._weight if self._rounded else self._weight + self.change * self._weight_unit
 
-    @property
-    def bias_change(self) -> Tensor:
-        return self._change + self.shift * self._unit
+    def bias_change(self, weight: Tensor) -> Tensor:
+        """It keeps the output's mean, whatever the weights become, so that they do not all chase that."""
+        return self._output_mean - (weight.sum(dim=2) * self._mean).sum(dim=1) + self.shift * self._bias_unit
+
+    def round(self) -> tuple[Array, Array]:
+        """From here on, only the bias learns."""
+        if self._rounded is None:
+            self._rounded = rounded, steps = FORMATS["int8"].quantize_rows(self.weight.detach().cpu().numpy())
+            self._weight = self._tensor(rounded * steps[:, None, None].astype(np.float32))
+        return self._rounded
 
     def apply(self, node: ir.Node, x: Tensor | None, bias: Tensor | None) -> Tensor:
-        weight = (self.values - self.values.detach() + self.rounded) * self._steps[:, None, None]
+        change = self.bias_change(weight := self.weight)
         if node.op_type == "MatMul":
-            return compute(node, [x, weight[:, :, 0].T])[0] + self.bias_change
-        bias = self.bias_change if bias is None else bias + self.bias_change
-        return compute(node, [x, weight.reshape(shape(node.inputs[1])), bias])[0]
+            return compute(node, [x, weight[:, :, 0].T])[0] + change
+        return compute(node, [x, weight.reshape(shape(node.inputs[1])), change if bias is None else bias + change])[0]
 
     def stored(self) -> TrainedWeights:
+        rounded, steps = self.round()
+        change = self.bias_change(self.weight).detach().cpu().numpy()
         return TrainedWeights(
-            rounded=base64.b64encode(self.rounded.to(torch.int8).cpu().numpy().tobytes()).decode(),
-            steps=halves(self._steps.cpu().numpy()),
-            bias_change=halves(self.bias_change.detach().cpu().numpy()),
+            rounded=base64.b64encode(rounded.tobytes()).decode(), steps=halves(steps), bias_change=halves(change)
         )
 
 
@@ -83,7 +91,7 @@ class Student:
         layers = (it for it, _ in self._readers.values() if isinstance(it, Layer))
         self._weights = {it.name: _Weights(it, scales[it.name], device) for it in layers}
         self.parameters = {
-            "weights": [it.values.requires_grad_() for it in self._weights.values()],
+            "weights": [it.change.requires_grad_() for it in self._weights.values()],
             "biases": [it.shift.requires_grad_() for it in self._weights.values()],
             "scales": [it.requires_grad_() for it in self._growth.values()],
         }
@@ -97,6 +105,10 @@ class Student:
         if weights := self._weights.get(reader.name):
             return [weights.apply(node, operands[0], operands[2] if len(operands) > 2 else None)]
         return compute(node, operands)
+
+    def round_weights(self) -> None:
+        for weights in self._weights.values():
+            weights.round()
 
     def scales(self) -> Scales:
         return {
