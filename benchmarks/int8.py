@@ -10,22 +10,25 @@ from pathlib import Path
 
 import cv2
 import onnx
-from common import Targets, engine_milliseconds, measure, parser, scratch
+import onnx_ir as ir
+from common import Targets, engine_milliseconds, listing_toolchain, measure, parser, scratch
 
 import tfexport
 from tfexport.artifact.contract import METADATA_KEY
+from tfexport.calib.fusions import coverage
 from tfexport.core.images import find_files, read_image
 from tfexport.data.datasets import load_dataset
 from tfexport.engines import kernels
 from tfexport.engines.builder import build_engine
-from tfexport.engines.toolchain import choose_toolchain
 from tfexport.parity.agreement import Agreements, Findings
 from tfexport.parity.comparison import predictions
 from tfexport.runtime import gpus
 from tfexport.runtime.onnx_runner import OnnxRunner
 
 PEER = Path(__file__).resolve().with_name("peer_int8.py")
-PARTS = ("accuracy", "cost", "search")
+# The options of each build, and the share of the peer's loss that it may have.
+BUILDS = {"region": (["--max-loss", "20"], 0.7), "default": ([], 0.5), "qat": (["--max-loss", "20", "--qat"], 0.5)}
+PARTS = (*BUILDS, "cost", "search")
 MANY = 512
 TIGHT_BUDGET = 2  # the Transformer model is clearly over it
 
@@ -66,25 +69,41 @@ def points_lost(expected, found):
     return agreements.losses()["boxes"].points
 
 
-def accuracy(targets, python, checkpoint, data, folder):
+def activations(graph):
+    return coverage(ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load_model_from_string(graph))).graph)
+
+
+def accuracy(targets, python, checkpoint, data, folder, parts):
     train, samples = data / "coco/images/train", load_dataset(data / "coco/data.yaml").samples
-    manifest, peer = ours(checkpoint, train, folder)[2], peers(python, checkpoint, train, folder)[2]
     fp32 = tfexport.export_onnx(checkpoint, precision="fp32", out=Path(folder, "fp32"))
-    graphs = [runnable(peer, fp32.record.contract), manifest.with_suffix(".onnx").read_bytes()]
-    expected, *found = (findings(graph, samples) for graph in (fp32.onnx.read_bytes(), *graphs))
-    losses = [points_lost(expected, it) for it in found]
-    targets.share(f"{checkpoint.name}: agreement lost", *losses, "", 0.5)
-    summary = quantization(manifest)
-    loss, share = summary["loss"], summary["share"]
-    estimate = f"{loss['points']:.1f} ({loss['low']:.1f} to {loss['high']:.1f})"
-    targets.row("... the build's own estimate", "", estimate, "", "", True)
-    targets.row("... multiply-adds in INT8", "", f"{share:.1%}", "", ">= 80%", share >= 0.8)
-    builds = list(zip(graphs, [False, True], strict=True))
-    if checkpoint.stem == "yolo11n":
-        toolchain = choose_toolchain("rtx", "sm89", "cpu")
-        theirs, mine = (kernels.summarize(build_engine(it, toolchain, optimize=on).kernels) for it, on in builds)
-        targets.share("... kernels", theirs.count, mine.count, "", 0.85)
-        targets.share("... traffic", theirs.traffic_bytes / 1e6, mine.traffic_bytes / 1e6, "MB", 0.85)
+    peer, expected = (
+        runnable(peers(python, checkpoint, train, folder)[2], fp32.record.contract),
+        findings(fp32.onnx.read_bytes(), samples),
+    )
+    peers_loss, theirs = points_lost(expected, findings(peer, samples)), activations(peer)
+    for part in parts:
+        options, most_lost = BUILDS[part]
+        seconds, _, manifest = ours(checkpoint, train, folder, *options)
+        graph, summary = manifest.with_suffix(".onnx").read_bytes(), quantization(manifest)
+        lost, mine, loss = points_lost(expected, findings(graph, samples)), activations(graph), summary["loss"]
+        targets.share(f"{checkpoint.name} {' '.join(options)}: agreement lost", peers_loss, lost, "", most_lost)
+        estimate = f"{loss['points']:.1f} ({loss['low']:.1f} to {loss['high']:.1f})"
+        targets.row("... the build's own estimate", "", estimate, "", "", True)
+        shares = (f"{it.activations:.0%}, {it.fused} of {it.convolutions} convolutions" for it in (theirs, mine))
+        enough = mine.activations >= theirs.activations or not options
+        targets.row("... activations in INT8", *shares, "", "the peer's" * bool(options), enough)
+        targets.row("... multiply-adds in INT8", "", f"{summary['share']:.1%}", "", ">= 80%", summary["share"] >= 0.8)
+        targets.row("... the whole build", "", f"{seconds:.0f} s", "", "<= 1200 s" * (part == "qat"), seconds <= 1200)
+        if part == "region":
+            engines(targets, [(peer, False), (graph, True)])
+
+
+def engines(targets, builds):
+    """TensorRT-RTX has two kernels for each INT8 convolution, so its counts have no target."""
+    listings = [kernels.summarize(build_engine(it, listing_toolchain(), optimize=on).kernels) for it, on in builds]
+    targets.row(
+        "... the listing", *(f"{it.count} kernels, {it.traffic_bytes / 1e6:.0f} MB" for it in listings), "", "", True
+    )
     if gpus.present():
         targets.times_less("... engine alone", *engine_milliseconds(builds), "ms", None)
 
@@ -105,27 +124,30 @@ def cost(targets, python, checkpoint, data, folder):
 def search(targets, checkpoint, data, folder):
     seconds, _, manifest = ours(checkpoint, data / "coco/images/train", folder, "--max-loss", TIGHT_BUDGET)
     summary = quantization(manifest)
-    outcome = f"{seconds:.0f} s; {len(summary['returned'])} layers returned, {summary['share']:.0%} left in INT8"
+    remedies, share = len(summary["equalized"]) + len(summary["returned"]), summary["coverage"]["activations"]
+    outcome = f"{seconds:.0f} s; remedies for {remedies} layers, {share:.0%} of activations left in INT8"
     name = f"{checkpoint.name}, --max-loss {TIGHT_BUDGET}: a build with the search"
-    targets.row(name, "has none", outcome, "", "<= 180 s", seconds <= 180 and bool(summary["returned"]))
+    targets.row(name, "has none", outcome, "", "<= 180 s", seconds <= 180 and remedies > 0)
 
 
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("data", type=lambda it: Path(it).resolve(), help="a folder with models/ and coco/")
     arguments.add_argument("--only", choices=PARTS, action="append")
+    arguments.add_argument("--model", choices=["yolo11n", "yolo11n-transformer"], help="for the builds; default: both")
     options, targets = arguments.parse_args(), Targets("Ultralytics + ModelOpt")
     stock, transformer = (options.data / "models" / name for name in ("yolo11n.pt", "yolo11n-transformer.pt"))
-    jobs = [
-        ("accuracy", lambda folder: accuracy(targets, options.peer, stock, options.data, folder)),
-        ("accuracy", lambda folder: accuracy(targets, options.peer, transformer, options.data, folder)),
-        ("cost", lambda folder: cost(targets, options.peer, stock, options.data, folder)),
-        ("search", lambda folder: search(targets, transformer, options.data, folder)),
-    ]
-    for part, job in jobs:
-        if part in (options.only or PARTS):
-            with scratch() as folder:
-                job(folder)
+    parts = options.only or PARTS
+    builds = [it for it in BUILDS if it in parts]
+    for checkpoint in [it for it in (stock, transformer) if builds and options.model in (None, it.stem)]:
+        with scratch() as folder:
+            accuracy(targets, options.peer, checkpoint, options.data, folder, builds)
+    if "cost" in parts:
+        with scratch() as folder:
+            cost(targets, options.peer, stock, options.data, folder)
+    if "search" in parts:
+        with scratch() as folder:
+            search(targets, transformer, options.data, folder)
     targets.finish()
 
 

@@ -119,13 +119,16 @@ def test_the_bias_takes_out_what_rounding_adds_on_average(fp16, observed, folder
 
 
 def test_ranges_narrow_while_the_final_error_falls():
-    """The second wavers on its way down, and the sixth lies past three that gain nothing."""
-    errors = [[1, 9], [30, 33, 12, 10, 40], [2, 2, 2, 2, 2], [0.01], [5, 20], [30, 1, 1, 1, 1]]
-    factors = [1, 0.7, 0.5, 0.35, 0.25]
+    """The second wavers, the third has room for free, and the sixth lies past three that gain nothing."""
+    errors = [[1, 9, 9], [30, 0, 33, 12, 10, 40], [2, 0, 2, 2, 2, 2], [0.01], [5, 0, 20], [30, 1, 1, 1, 1, 1]]
+    factors = [1, 1.5, 0.7, 0.5, 0.35, 0.25]
     error = SimpleNamespace(
         of=lambda tried: Error(*[sum(errors[at][factors.index(it)] for at, it in tried.items())] * 2)
     )
-    assert narrowing.narrow(range(6), lambda group, factor: {group: factor}, error, silent) == {1: 0.35}
+    assert narrowing.narrow(range(6), [0, 1, 2], lambda group, factor: {group: factor}, error, silent) == {
+        1: 0.35,
+        2: 1.5,
+    }
 
 
 def test_the_simulation_is_the_graph(fp16, observed, folder):

@@ -102,6 +102,7 @@ def _error_on(simulator: Simulator, samples: Sequence[Sample], count: int) -> Fi
 def _narrowed(simulator: Simulator, recipe: Recipe, images: Images) -> Recipe:
     factors = narrowing.narrow(
         recipe.region.groups,
+        [it for it in recipe.region.groups if scales.is_cramped(it, recipe.blocks)],
         lambda group, factor: scales.plain(group, recipe.blocks, recipe.number_format, factor),
         _error_on(simulator, images.calibrated, narrowing.IMAGES),
         simulator.progress,

@@ -5,7 +5,7 @@ Clipping the edges costs little there, though their own squared error says other
 objects, and clipping them is ruinous. So ranges are narrowed from the image onwards, for as long as that helps.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from tfexport.calib.final_error import FinalError
 from tfexport.calib.region import Group
@@ -14,16 +14,22 @@ from tfexport.core.progress import Progress
 
 IMAGES = 8
 _FACTORS = (0.7, 0.5, 0.35, 0.25)
-_LEAST_GAIN = 0.005  # of the whole graph's error; less is as likely to be chance
+_LEAST_GAIN = 0.003  # of the whole graph's error; less is as likely to be chance
 _RISE = 1.5  # the error wavers as flat areas round one way or the other; past this, clipping has taken over
+_ROOM = 1.5  # for a tensor that the generated patterns drive past its range
+_PRICE_OF_ROOM = 0.05**2  # the most error at objects, in squared logits, that a widened tensor may cause
 _PATIENCE = 3  # groups in a row that it does not help
 _MOST_GROUPS = 12
 
 
 def narrow(
-    groups: Sequence[Group], scales_of: Callable[[Group, float], Scales], error: FinalError, progress: Progress
+    groups: Sequence[Group],
+    cramped: Collection[Group],
+    scales_of: Callable[[Group, float], Scales],
+    error: FinalError,
+    progress: Progress,
 ) -> dict[Group, float]:
-    """The factor for each group that gains by one."""
+    """The factor for each group that gains by one. A `cramped` one that does not is widened, if that costs little."""
     whole = error.of({name: it for group in groups for name, it in scales_of(group, 1).items()})
     factors, idle = dict[Group, float](), 0
     for done, group in enumerate(groups[:_MOST_GROUPS]):
@@ -34,6 +40,9 @@ def narrow(
                 break
             if tried < least - _LEAST_GAIN:
                 least, factors[group] = tried, factor
-        if (idle := 0 if group in factors else idle + 1) == _PATIENCE:
+        idle = 0 if group in factors else idle + 1
+        if idle and group in cramped and error.of(scales_of(group, _ROOM)).at_objects < _PRICE_OF_ROOM:
+            factors[group] = _ROOM
+        if idle == _PATIENCE:
             break
     return factors

@@ -14,7 +14,7 @@ from tfexport.calib.formats import FORMATS
 from tfexport.calib.images import Images, as_images
 from tfexport.calib.layers import Reader, find_layers, find_readers
 from tfexport.calib.options import QuantizationOptions
-from tfexport.calib.region import Region, pinned_by
+from tfexport.calib.region import Region, class_layers, pinned_by
 from tfexport.calib.simulator import Scales, Simulator
 from tfexport.core.errors import BadInput, CheckFailed
 from tfexport.core.options import EIGHT_BITS, EightBit, Precision
@@ -57,7 +57,8 @@ def quantize(
             reference = simulator.runner(calibration.layers)
             reference.backend = f"its own graph in FP32 ({reference.backend})"
     else:
-        region = Region(simulator.model, pinned, simulator.number_format)
+        floats = [*pinned, *class_layers(simulator.model, len(fp16.contract.names))]
+        region = Region(simulator.model, floats, simulator.number_format)
         images = as_images(options.source, fp16.contract, progress)
         scales, summary = calibrate(simulator, region, images, options)
         summary = summary.model_copy(update={"pinned": tuple(pinned)})

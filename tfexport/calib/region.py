@@ -10,7 +10,16 @@ import onnx_ir as ir
 from tfexport.artifact.quantization import LayerScales
 from tfexport.calib.formats import NumberFormat
 from tfexport.calib.fusions import destinations, moves
-from tfexport.calib.layers import ACTIVATIONS, Activation, Layer, Reader, convolution_of, find_readers
+from tfexport.calib.layers import (
+    ACTIVATIONS,
+    Activation,
+    Layer,
+    Reader,
+    convolution_of,
+    find_layers,
+    find_readers,
+    last_layers,
+)
 from tfexport.core.errors import BadInput
 from tfexport.graph.editing import inputs, shape
 from tfexport.graph.naming import matches, require_matches
@@ -35,10 +44,10 @@ class Group:
 
 
 class Region:
-    def __init__(self, model: ir.Model, pinned: Collection[str], number_format: NumberFormat) -> None:
+    def __init__(self, model: ir.Model, floats: Collection[str], number_format: NumberFormat) -> None:
         found = find_readers(model)
         layers = [it for it in found if isinstance(it, Layer)]
-        self.layers = [it for it in layers if it.name not in pinned and _suits(it, it is layers[0], number_format)]
+        self.layers = [it for it in layers if it.name not in floats and _suits(it, it is layers[0], number_format)]
         if not self.layers:
             raise BadInput(
                 "no layer is left to quantize: all are pinned, in FP32, or too narrow.",
@@ -77,6 +86,12 @@ class Region:
 
 def share_of(layers: Collection[Layer]) -> float:
     return math.fsum(layer.share for layer in layers)
+
+
+def class_layers(model: ir.Model, classes: int) -> list[str]:
+    """The convolutions that give the scores. Nothing averages their errors away, which move a whole class one way."""
+    last = {it for it in last_layers(model.graph) if it.op_type == "Conv" and shape(it.outputs[0])[1] == classes}
+    return [it.name for it in find_layers(model) if it.node in last]
 
 
 def pinned_by(globs: Sequence[str], model: ir.Model, layers: Sequence[Layer]) -> list[str]:

@@ -9,7 +9,7 @@ from tfexport.calib.region import Group, Region, share_of
 from tfexport.graph.editing import shape
 
 LEAST_SHARE = 0.1  # of the multiply-adds; with less, the engine is an FP16 one in all but name
-_ARITHMETIC = 0.5  # what a share of the multiply-adds is worth, beside the same share of the activations
+_ARITHMETIC = 1.5  # what a share of the multiply-adds is worth, beside the same share of the activations
 _CONVERSION = 0.002  # any remedy adds a kernel, however small its tensor
 
 Remedy = Literal["equalized", "float"]

@@ -69,6 +69,12 @@ def equalized(group: Group, blocks: Blocks, number_format: NumberFormat, narrowe
     return scales
 
 
+def is_cramped(group: Group, blocks: Blocks) -> bool:
+    """Whether the generated patterns go further than any image."""
+    parts = [block[source] for block in blocks for source in group.sources]
+    return bool(max(np.max(it.floor) for it in parts) > max(it.peak.max() for it in parts))
+
+
 def rounding_noise(layer: Layer, scales: LayerScales) -> float:
     """The squared error in its outputs from rounding its input, to within a factor."""
     return float((layer.importance * np.square(scales.scale / np.array(scales.gain or 1))).sum())

@@ -3,6 +3,7 @@
 Each takes a node and its inputs. It returns None for a form that it does not know.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,6 +51,8 @@ def _conv_transpose(node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor | Non
 
 def _pool(node: ir.Node, x: Tensor) -> Tensor | None:
     kernel, padding = list(attribute(node, "kernel_shape")), _padding(node)
+    if padding is None and node.op_type == "MaxPool" and len(pads := attribute(node, "pads", ())) == 4:
+        x, padding = nn.pad(x, (pads[1], pads[3], pads[0], pads[2]), value=-torch.inf), [0, 0]
     if padding is None or _steps(node, "dilations") != [1, 1] or 2 * max(padding) > min(kernel):
         return None
     window, ceil = (kernel, _steps(node, "strides"), padding), bool(attribute(node, "ceil_mode"))
@@ -107,6 +110,16 @@ def _gather_elements(node: ir.Node, x: Tensor, indices: Tensor) -> Tensor:
     return x.gather(axis, indices.long() % x.shape[axis])
 
 
+def _gather_nd(node: ir.Node, x: Tensor, indices: Tensor) -> Tensor | None:
+    return None if attribute(node, "batch_dims") else x[indices.unbind(-1)]
+
+
+def _gemm(node: ir.Node, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = (a.T if attribute(node, "transA") else a) @ (b.T if attribute(node, "transB") else b)
+    result: Tensor = attribute(node, "alpha", 1) * product + attribute(node, "beta", 1) * (0 if bias is None else bias)
+    return result
+
+
 def _top_k(node: ir.Node, x: Tensor, _: Tensor) -> Sequence[Tensor]:
     axis = attribute(node, "axis", -1)
     return x.topk(shape(node.outputs[0])[axis], axis, bool(attribute(node, "largest", 1)))
@@ -158,13 +171,17 @@ OPERATORS: dict[str, Operator] = {
     "Expand": lambda node, x, _: x.expand(shape(node.outputs[0])),
     "Gather": _gather,
     "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "Gemm": _gemm,
     "GlobalAveragePool": lambda node, x: x.mean(tuple(range(2, x.ndim)), keepdim=True),
     "GridSample": _grid_sample,
     "HardSigmoid": lambda node, x: (x * attribute(node, "alpha", 0.2) + attribute(node, "beta", 0.5)).clamp(0, 1),
     "HardSwish": _plain(nn.hardswish),
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda node, x: nn.leaky_relu(x, attribute(node, "alpha", 0.01)),
+    "Max": lambda node, *parts: functools.reduce(torch.maximum, parts),
     "MaxPool": _pool,
+    "Min": lambda node, *parts: functools.reduce(torch.minimum, parts),
     "Mish": _plain(nn.mish),
     "Pad": _pad,
     "ReduceMax": _reduction(torch.amax),
@@ -172,10 +189,12 @@ OPERATORS: dict[str, Operator] = {
     "ReduceMin": _reduction(torch.amin),
     "ReduceSum": _reduction(torch.sum),
     "Resize": _resize,
+    "Sign": _plain(torch.sign),
     "Slice": _slice,
     "Softmax": lambda node, x: x.softmax(attribute(node, "axis", -1)),
     "Softplus": _plain(nn.softplus),
     "Split": _split,
+    "Tile": lambda node, x, repeats: x.repeat(repeats.tolist()),
     "TopK": _top_k,
     "Transpose": lambda node, x: x.permute(list(attribute(node, "perm"))),
 }
