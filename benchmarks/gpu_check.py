@@ -142,6 +142,20 @@ def benchmarks(check, models, data, peer, folder):
     if models is not BUILT_IN:
         eight_bits = ["--fp16", "--int8", "--calib", data] if data else []
         check.command("Latency of your models", "-m", "tfexport", "bench", *models, *images, *eight_bits)
+    if data:
+        check.command(
+            "The best build for this GPU",
+            "-m",
+            "tfexport",
+            "tune",
+            models[0],
+            *images,
+            "--out",
+            folder,
+            "--force",
+            "--time-limit",
+            "1h",
+        )
     check.command("Each rewrite's effect", "benchmarks/rewrites.py", models[-1])
     rows = ["--gpu-only", "--peer", peer, *models]
     check.command("Frame to boxes, beside Ultralytics", "benchmarks/runtime.py", *rows)

@@ -105,7 +105,9 @@ def engines(targets, builds):
         "... the listing", *(f"{it.count} kernels, {it.traffic_bytes / 1e6:.0f} MB" for it in listings), "", "", True
     )
     if gpus.present():
-        targets.times_less("... engine alone", *engine_milliseconds(builds), "ms", None)
+        targets.times_less("... engine alone", *engine_milliseconds(builds), "ms", 1.3)
+    else:
+        targets.not_measured("... engine alone", ">= 1.3x")
 
 
 def cost(targets, python, checkpoint, data, folder):

@@ -129,6 +129,20 @@ def test_each_precision(case, precision):
         assert artifact.record.engine.kernels.eight_bit and artifact.record.engine.speed.milliseconds > 0
 
 
+def test_tune_writes_a_checked_engine(case, tmp_path):
+    tuned = tfexport.tune(case().model, data=case().images, imgsz="64x96", out=tmp_path)
+    assert tuned.on_gpu and tuned.artifact.record.engine.check and tuned.chosen.latency_ms <= tuned.plain.latency_ms
+    assert any(it.aux_streams == 0 and it.latency_ms for it in tuned.candidates)
+
+
+def test_qat_trains_on_the_gpu(case, tmp_path):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("PyTorch cannot use this GPU")
+    options = {"imgsz": "64x96", "precision": "int8", "calib": case().images, "qat": True}
+    training = tfexport.export_onnx(case().model, out=tmp_path, **options).record.onnx.quantization.training
+    assert training.device == str(gpus.choose(0)) and training.error_left < 1.5
+
+
 @pytest.mark.parametrize("kind", ["detect", "yolo26"])
 def test_nms_in_the_engine_is_the_hosts(case, kind):
     artifact, frames = case(kind).build(nms=True, batch=2), case(kind).frames

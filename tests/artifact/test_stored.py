@@ -106,6 +106,14 @@ def test_a_manifest_with_preprocessing_opens_whole():
     assert (manifest.format, manifest.contract.preprocessing.before_crop) == (2, (64, 64))
 
 
+def test_a_trained_calibration_file_opens_whole_and_builds(dataset, tmp_path):
+    path = STORED.parent / "2" / "trained.calib.json"
+    assert_whole(calibration := read_calibration(path), path.read_text())
+    options = {"precision": "int8", "calib": path, "data": dataset, "out": tmp_path}
+    assert tfexport.export_onnx(STORED / "tiny.pt", **options).record.onnx.check["mAP"] > 70
+    assert calibration.format == 2 and all(calibration.layers[it].trained for it in calibration.summary.layers)
+
+
 def test_the_classes_that_checkpoints_name_stay_where_they_are():
     """Ultralytics imports them by the path that was pickled."""
     assert b"tfexport.models.transformer" in (STORED / "tiny.pt").read_bytes()

@@ -56,6 +56,8 @@ def quantization_options(
     """None if nothing is to be quantized."""
     if qat and ("int8" not in precisions or "fp8" in precisions):
         raise BadInput("--qat is for INT8 builds.", "Use it with --int8 and without --fp8, or leave it out.")
+    if qat and find_spec("torch") is None:
+        raise Unavailable("--qat needs PyTorch, which is not installed.", "Build where it is, or leave --qat out.")
     if not set(precisions) & set(EIGHT_BITS):
         given = {"--calib": calib is not None, "--max-loss": max_loss is not None}
         if stray := [option for option, present in given.items() if present]:
@@ -74,8 +76,6 @@ def quantization_options(
             f"--qat trains on images, and {path} is a calibration file.",
             "Give --calib the images. A file from a --qat build repeats that build without --qat.",
         )
-    if qat and find_spec("torch") is None:
-        raise Unavailable("--qat needs PyTorch, which is not installed.", "Build where it is, or leave --qat out.")
     return QuantizationOptions(source, max_loss, as_globs(keep_float), sensitivity, device, qat)
 
 

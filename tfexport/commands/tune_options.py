@@ -7,7 +7,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, cast, get_args
 
-from tfexport.calib.images import Images
+from tfexport.calib.images import MOST_IMAGES, Images
 from tfexport.calib.options import QuantizationOptions
 from tfexport.commands import settings, unapplied
 from tfexport.core.errors import BadInput, Unavailable
@@ -19,7 +19,7 @@ from tfexport.data.datasets import Dataset
 from tfexport.engines import limits
 from tfexport.engines.toolchain import Toolchain
 from tfexport.runtime import gpus
-from tfexport.tuning.halves import Half
+from tfexport.tuning.halves import Half, first
 
 
 def sources_of(models: ModelLike | Sequence[ModelLike]) -> dict[str, ModelSource]:
@@ -72,11 +72,13 @@ def precisions_for(options: TuneKeywords, toolchain: Toolchain | None, on_gpu: b
 def quantization_for(
     options: TuneKeywords, precisions: Sequence[Precision], images: Mapping[Half, Dataset]
 ) -> QuantizationOptions | None:
-    """On --calib, or else on --data's training images, but never on those that confirm."""
-    usual = options.get("data") if set(precisions) & set(EIGHT_BITS) else None
-    found = settings.quantization(
-        cast(Any, {**options, "calib": options.get("calib", usual), "max_loss": None}), precisions
-    )
+    """On --calib, or else on the images that choose, but never on those that confirm."""
+    found = settings.quantization(cast(Any, {**options, "max_loss": None}), precisions)
+    if not found and set(precisions) & set(EIGHT_BITS):
+        usual = first(images["choosing"], MOST_IMAGES)
+        return QuantizationOptions(
+            Images(usual, len(usual.samples)), None, (), False, options.get("device"), bool(options.get("qat"))
+        )
     if found and found.shape:
         raise BadInput("a calibration file fits one input size, and tune tries several.", "Give --calib the images.")
     if not (found and isinstance(found.source, Images)):

@@ -178,7 +178,7 @@ class TuneKeywords(GraphKeywords, ModelKeywords, BuilderKeywords, StoreKeywords,
     ]
     batch: Annotated[int | None, _BATCH]
     precisions: Annotated[Sequence[Precision] | None, Flag(PRECISION, switches=_TRIED)]
-    calib: Annotated[StrPath | None, Flag(PRECISION, "Images or a video to calibrate on. Default: from --data.")]
+    calib: Annotated[StrPath | None, Flag(PRECISION, "Images or a video to calibrate on. Default: half of --data.")]
     qat: Annotated[bool | None, _QAT]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfexport.core.files import digest, read_bytes, replacing, writing
+from tfexport.core.files import digest, read_bytes, replacing
 
 
 class Journal:
@@ -33,8 +33,7 @@ class Journal:
         return json.loads(self.data(key, lambda: json.dumps(measure()).encode()))
 
     def discard(self) -> None:
-        with writing(self.folder):
-            shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _name(key: object) -> str:

@@ -10,7 +10,6 @@ from tfexport.bench.results import Latency
 from tfexport.core.errors import TfexportError
 from tfexport.core.progress import Progress
 from tfexport.data.feed import read_frame
-from tfexport.graph.simulation.sessions import open_graph
 from tfexport.tuning.accuracy import Judge
 from tfexport.tuning.candidates import Candidate
 from tfexport.tuning.halves import Half
@@ -41,6 +40,7 @@ class Trials:
     plain: Candidate
     known: dict[Candidate, Trial] = field(default_factory=dict)
     executed: str = ""
+    on_gpu: bool = False
     _scores: dict[tuple[str, Half], float] = field(default_factory=dict)
 
     def __getitem__(self, candidate: Candidate) -> Trial:
@@ -52,7 +52,7 @@ class Trials:
 
     def exports(self, candidate: Candidate) -> bool:
         def facts() -> Any:
-            found = self.workshop.graph(candidate).facts
+            found = self.workshop.onnx(candidate).facts
             return found.multiply_adds, list(found.rewrites)
 
         if found := self._attempt(candidate, ("facts", candidate.graph_name), facts):
@@ -71,7 +71,7 @@ class Trials:
         """None if it cannot be made."""
 
         def score() -> float:
-            with open_graph(self.workshop.graph(candidate), str(candidate), self.workshop.device) as runner:
+            with self.workshop.simulate(candidate) as runner:
                 return self.judge.score(runner, half, candidate.arithmetic)
 
         self._scores["", half] = self.journal.value(("reference", half), lambda: self._reference_score(half))
@@ -132,10 +132,8 @@ class Trials:
         stage = f"Timing {candidates[-1] if length == 1 else 'the best again'}"
         with contextlib.ExitStack() as opened:
             runners = [opened.enter_context(self.workshop.open(it)) for it in candidates]
-            self.executed, frames = (
-                runners[0].backend,
-                [[read_frame(it, runner.contract) for it in samples] for runner in runners],
-            )
+            self.executed, self.on_gpu = runners[0].backend, runners[0].on_gpu
+            frames = [[read_frame(it, runner.contract) for it in samples] for runner in runners]
             turns = [
                 it.frame_to_boxes
                 for it in latency.time_in_turns(runners, frames, seconds, lambda _: self.progress(stage))

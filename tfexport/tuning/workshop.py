@@ -1,8 +1,11 @@
 """Making a candidate: its graph, its engine, something to run it, and in the end its checked artifact."""
 
+import contextlib
+from tfexport.core.errors import Unavailable
+from tfexport.graph.simulation.sessions import open_graph
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from functools import lru_cache
 
 from tfexport import pipeline
 from tfexport.artifact.manifest import EngineRecord
@@ -11,7 +14,7 @@ from tfexport.artifact.store import BuildResult
 from tfexport.calib.options import require_precision_support
 from tfexport.calib.stored import read_calibration
 from tfexport.core.files import digest
-from tfexport.core.options import Device
+from tfexport.core.options import BuilderOptions, Device
 from tfexport.data.datasets import Dataset
 from tfexport.engines.plans import build_plan
 from tfexport.engines.toolchain import Toolchain
@@ -21,27 +24,35 @@ from tfexport.runtime.runner import Runner
 from tfexport.tuning.candidates import Candidate
 from tfexport.tuning.journal import Journal
 
+_GRAPHS_KEPT = 6
+
 
 class Workshop:
     """`job` has a few images, which show where FP16's range is too small. With no toolchain, ONNX Runtime runs it."""
 
     def __init__(self, models: Mapping[str, Original], job: pipeline.Job, device: Device, journal: Journal) -> None:
-        self._models, self._job, self.device, self._journal = models, job, device, journal
+        self._models, self._job, self._device, self._journal = models, job, device, journal
+        self._graphs = lru_cache(_GRAPHS_KEPT)(lambda candidate: self._finished(candidate).onnx)
 
     @property
     def builds_engines(self) -> bool:
         return self._job.toolchain is not None
 
-    def graph(self, candidate: Candidate) -> OnnxFile:
-        data = self._journal.data(("graph", candidate.graph_name), lambda: self._finished(candidate).onnx.data)
-        return OnnxFile.parse(data, Path(candidate.graph_name))
+    def onnx(self, candidate: Candidate) -> OnnxFile:
+        return self._graphs(replace(candidate, builder=BuilderOptions()))
 
     def open(self, candidate: Candidate) -> Runner:
-        onnx = self.graph(candidate)
+        onnx = self.onnx(candidate)
         if toolchain := self.toolchain(candidate):
             plan, record = self._plan(onnx, toolchain)
-            return open_plan(plan, str(candidate), onnx.contract, record, self.device)
-        return open_onnx(onnx.data, str(candidate), self.device)
+            return open_plan(plan, str(candidate), onnx.contract, record, self._device)
+        return open_onnx(onnx.data, str(candidate), self._device)
+
+    def simulate(self, candidate: Candidate) -> Runner:
+        """With no engine. TensorRT may have a GPU that ONNX Runtime cannot use."""
+        with contextlib.suppress(Unavailable):
+            return open_graph(self.onnx(candidate), str(candidate), self._device)
+        return open_graph(self.onnx(candidate), str(candidate), "cpu")
 
     def result(self, candidate: Candidate, checked_on: Dataset) -> BuildResult:
         """With the very engine that was timed: standard TensorRT may pick other kernels in each build."""
