@@ -101,4 +101,4 @@ def test_training_that_harms_is_not_kept(images, tmp_path, monkeypatch):
     options = {**OPTIONS, "layout": "ultralytics"}
     built = tfexport.export_onnx(STORED / "tiny.pt", calib=images, qat=True, out=tmp_path, **options)
     assert not any(it.trained for it in read_calibration(built.calibration).layers.values())
-    assert "did NOT help, and was not kept" in as_text(build_page([built]))
+    assert "did NOT help on the held-out images, and was not kept" in as_text(build_page([built]))

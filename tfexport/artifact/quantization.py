@@ -53,7 +53,8 @@ class Training(Stored):
     steps: int
     seconds: float
     device: str
-    error_left: float  # the final error on held-out images, as a share of that before. From 1 up, it was not kept
+    error_left: float = 1  # the final error on held-out images, as a share of that before
+    kept: bool = False
 
 
 class Quantization(Stored):

@@ -111,13 +111,15 @@ def _narrowed(simulator: Simulator, recipe: Recipe, images: Images) -> Recipe:
 
 
 def _trained(simulator: Simulator, recipe: Recipe, images: Images) -> tuple[Recipe, Training]:
-    """The training is kept only if it helps on images that it did not see."""
+    """The training is kept only if it helps on images that it did not see: in the final error, and in agreement."""
     from tfexport.calib.qat.distillation import distil  # it needs PyTorch
 
     trained, record = distil(simulator, recipe.region.groups, before := recipe.scales({}), images.calibrated)
     error = _error_on(simulator, images.held_out or images.calibrated, _JUDGING_IMAGES)
-    left = error.of(trained).share_of(error.of(before))
-    return replace(recipe, trained=trained) if left < 1 else recipe, record.model_copy(update={"error_left": left})
+    left, after = error.of(trained).share_of(error.of(before)), replace(recipe, trained=trained)
+    old, new = (budget.LossEvaluator(simulator, images.dataset, _folds(it, images)) for it in (recipe, after))
+    kept = left < 1 and not (old.boxes and new.loss({}).points > old.loss({}).points)
+    return after if kept else recipe, record.model_copy(update={"error_left": left, "kept": kept})
 
 
 def _folds(recipe: Recipe, images: Images) -> list[budget.Fold]:

@@ -102,9 +102,9 @@ def _loss_lines(loss: Loss, max_loss: float, alone: bool) -> Iterator[str]:
 
 def _training(training: Training) -> str:
     text = f"Trained for {_count(training.steps, 'step')} in {training.seconds:.0f} s on {training.device}"
-    if training.error_left < 1:
+    if training.kept:
         return f"{text}, which cut the squared error of its results by {1 - training.error_left:.0%}."
-    return f"{text}. That did NOT help, and was not kept."
+    return f"{text}. That did NOT help on the held-out images, and was not kept."
 
 
 def _points(loss: Loss) -> str:

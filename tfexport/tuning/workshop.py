@@ -1,8 +1,6 @@
 """Making a candidate: its graph, its engine, something to run it, and in the end its checked artifact."""
 
 import contextlib
-from tfexport.core.errors import Unavailable
-from tfexport.graph.simulation.sessions import open_graph
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -13,11 +11,13 @@ from tfexport.artifact.onnx_file import OnnxFile
 from tfexport.artifact.store import BuildResult
 from tfexport.calib.options import require_precision_support
 from tfexport.calib.stored import read_calibration
+from tfexport.core.errors import Unavailable
 from tfexport.core.files import digest
 from tfexport.core.options import BuilderOptions, Device
 from tfexport.data.datasets import Dataset
 from tfexport.engines.plans import build_plan
 from tfexport.engines.toolchain import Toolchain
+from tfexport.graph.simulation.sessions import open_graph
 from tfexport.models.original import Original
 from tfexport.runtime.loading import open_onnx, open_plan
 from tfexport.runtime.runner import Runner

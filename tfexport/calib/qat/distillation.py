@@ -59,7 +59,7 @@ def distil(
         if torch.nn.utils.get_total_norm([it.grad for it in parameters if it.grad is not None]).isfinite():
             optimizer.step()
     where = str(simulator.card) if on_gpu else "the CPU"
-    return student.scales(), Training(steps=steps, seconds=time.monotonic() - start, device=where, error_left=1)
+    return student.scales(), Training(steps=steps, seconds=time.monotonic() - start, device=where)
 
 
 def _loss(found: Sequence[Tensor], expected: Sequence[Tensor], contract: Contract) -> Tensor:
