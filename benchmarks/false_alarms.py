@@ -80,7 +80,8 @@ def checks(checkpoint, size, options, folder):
     source, images = ModelSource.parse(checkpoint), options.images or options.data / "coco"
     dataset, model = load_dataset(images / "data.yaml"), load_model(source)
     dataset, stem, reference = replace(dataset, samples=dataset.samples[: options.count]), f"{source.stem}-{size}", None
-    for precision, calib in [("fp16", None), ("int8", images / "images/train")][: 1 if options.fp16 else 2]:
+    for precision in options.precisions:
+        calib = images / "images/train" if precision == "int8" else None
         if not (path := folder / f"{stem}-{precision}.onnx").exists():
             tfexport.export_onnx(
                 checkpoint, imgsz=str(size), precision=precision, calib=calib, out=folder, device="cpu"
@@ -106,7 +107,7 @@ def main():
     arguments.add_argument("--model", type=Path, help="another checkpoint, or a Transformers folder")
     arguments.add_argument("--images", type=Path, help="another folder with data.yaml and images/train")
     arguments.add_argument("--count", type=int, default=128, help="of images")
-    arguments.add_argument("--fp16", action="store_true", help="leave INT8 out")
+    arguments.add_argument("--precisions", nargs="+", default=["fp16", "int8"])
     arguments.add_argument("--keep", type=Path, help="a folder of your own that keeps artifacts and outputs for reruns")
     options, runs, alarms, nearest = arguments.parse_args(), 0, 0, defaultdict(lambda: (0, ""))
     for size in options.imgsz:

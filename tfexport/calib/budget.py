@@ -96,6 +96,11 @@ def clearly_over(loss: Loss, max_loss: float) -> bool:
     return loss.low > max_loss or not _keeps_scores(loss)
 
 
+def needs_remedies(loss: Loss, max_loss: float) -> bool:
+    """Remedies cost speed, so a loss that is over by less than half its margin, and may be chance, gets none."""
+    return clearly_over(loss, max_loss) or (loss.points + loss.low) / 2 > max_loss
+
+
 def fewest_remedies(evaluator: LossEvaluator, order: Sequence[Remedies], max_loss: float) -> Remedies | None:
     """By bisection. None if even all of them miss the budget."""
     if not order or not evaluator.meets(order[-1], max_loss):

@@ -17,6 +17,7 @@ from tfexport.calib.region import Region, share_of
 from tfexport.calib.simulator import Scales, Simulator
 from tfexport.calib.statistics import Observer
 from tfexport.core.errors import BadInput, CheckFailed
+from tfexport.core.images import Image
 from tfexport.core.options import DEFAULT_MAX_LOSS
 from tfexport.data.datasets import Sample
 from tfexport.data.feed import Batch, batches, pixels_of
@@ -50,7 +51,7 @@ def calibrate(
             evaluator, why_not = None, "the model is sure of nothing in the images that it would be measured on"
 
     first = evaluator.loss({}) if evaluator else None
-    over = first is not None and budget.clearly_over(first, max_loss)
+    over = first is not None and budget.needs_remedies(first, max_loss)
     errors = _each_alone(simulator, recipe, images) if over or options.sensitivity else {}
     applied = _remedies(evaluator, recipe, errors, max_loss) if evaluator and over else {}
     chosen = recipe.scales(applied)
@@ -69,7 +70,7 @@ def calibrate(
         training=training,
         returned=tuple(it.name for it in region.layers if it.name not in chosen),
         equalized=tuple(it.name for it in layers if chosen[it.name].gain),
-        loss_before_search=first if over else None,
+        loss_before_search=first if applied else None,
         sensitivity=_ranking(errors),
     )
 
@@ -94,9 +95,9 @@ def _observe(
     return raised, [name for index, name in enumerate(simulator.contract.names) if index not in observer.classes_found]
 
 
-def _error_on(simulator: Simulator, samples: Sequence[Sample], count: int) -> FinalError:
-    """On that many, from all over the set."""
-    return FinalError(simulator, list(pixels_of(samples[:: max(len(samples) // count, 1)][:count], simulator.contract)))
+def _spread(simulator: Simulator, samples: Sequence[Sample], count: int) -> list[Image]:
+    """That many, from all over the set."""
+    return list(pixels_of(samples[:: max(len(samples) // count, 1)][:count], simulator.contract))
 
 
 def _narrowed(simulator: Simulator, recipe: Recipe, images: Images) -> Recipe:
@@ -104,7 +105,7 @@ def _narrowed(simulator: Simulator, recipe: Recipe, images: Images) -> Recipe:
         recipe.region.groups,
         [it for it in recipe.region.groups if scales.is_cramped(it, recipe.blocks)],
         lambda group, factor: scales.plain(group, recipe.blocks, recipe.number_format, factor),
-        _error_on(simulator, images.calibrated, narrowing.IMAGES),
+        FinalError(simulator, narrowing.with_dusk(_spread(simulator, images.calibrated, narrowing.IMAGES))),
         simulator.progress,
     )
     return replace(recipe, narrowed=factors)
@@ -115,7 +116,7 @@ def _trained(simulator: Simulator, recipe: Recipe, images: Images) -> tuple[Reci
     from tfexport.calib.qat.distillation import distil  # it needs PyTorch
 
     trained, record = distil(simulator, recipe.region.groups, before := recipe.scales({}), images.calibrated)
-    error = _error_on(simulator, images.held_out or images.calibrated, _JUDGING_IMAGES)
+    error = FinalError(simulator, _spread(simulator, images.held_out or images.calibrated, _JUDGING_IMAGES))
     left, after = error.of(trained).share_of(error.of(before)), replace(recipe, trained=trained)
     old, new = (budget.LossEvaluator(simulator, images.dataset, _folds(it, images)) for it in (recipe, after))
     kept = left < 1 and not (old.boxes and new.loss({}).points > old.loss({}).points)
@@ -134,7 +135,7 @@ def _folds(recipe: Recipe, images: Images) -> list[budget.Fold]:
 
 def _each_alone(simulator: Simulator, recipe: Recipe, images: Images) -> dict[Layer, Error]:
     """Trained layers make up for each other, so these are the untrained ones."""
-    error, layers = _error_on(simulator, images.calibrated, _RANKING_IMAGES), recipe.region.layers
+    error, layers = FinalError(simulator, _spread(simulator, images.calibrated, _RANKING_IMAGES)), recipe.region.layers
     untrained, errors = replace(recipe, trained={}).scales({}), {}
     for done, layer in enumerate(layers):
         simulator.progress("Measuring each layer's sensitivity", done, len(layers))
@@ -155,6 +156,8 @@ def _remedies(
     order = list(remedies.in_order(region, shares, {it: recipe.left_by_equalizing(it) for it in region.groups}))
     if (found := budget.fewest_remedies(evaluator, order, max_loss)) is not None:
         return found
+    if not budget.clearly_over(evaluator.loss({}), max_loss):
+        return {}
     most = order[-1] if order else {}
     share = share_of([it for it in region.layers if it.name in recipe.scales(most)])
     worst = ", ".join(f"{it.layer} ({it.error:.1%})" for it in _ranking(errors)[:_NAMED])

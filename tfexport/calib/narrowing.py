@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from tfexport.calib.final_error import FinalError
 from tfexport.calib.region import Group
 from tfexport.calib.simulator import Scales
+from tfexport.core.images import Image
 from tfexport.core.progress import Progress
 
 IMAGES = 8
@@ -20,6 +21,11 @@ _ROOM = 1.5  # for a tensor that the generated patterns drive past its range
 _PRICE_OF_ROOM = 0.05**2  # the most error at objects, in squared logits, that a widened tensor may cause
 _PATIENCE = 3  # groups in a row that it does not help
 _MOST_GROUPS = 12
+
+
+def with_dusk(batches: Sequence[Image]) -> list[Image]:
+    """Every third is darkened. Rounding costs such scenes most, and a few images would seldom show one."""
+    return [it if index % 3 != 1 else it // 3 for index, it in enumerate(batches)]
 
 
 def narrow(
