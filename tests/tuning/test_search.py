@@ -62,7 +62,8 @@ class Machine(Trials):
         self.built.update(candidates)
         times = list(map(self.true_time, candidates))
         return [
-            SimpleNamespace(median=it, ratio=SimpleNamespace(value=it / times[0], high=it / times[0])) for it in times
+            SimpleNamespace(median=it, ratio=SimpleNamespace(**dict.fromkeys(["value", "low", "high"], it / times[0])))
+            for it in times
         ]
 
     def tune(self, precisions=(), **goal):

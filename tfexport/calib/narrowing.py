@@ -7,6 +7,8 @@ objects, and clipping them is ruinous. So ranges are narrowed from the image onw
 
 from collections.abc import Callable, Collection, Sequence
 
+import numpy as np
+
 from tfexport.calib.final_error import FinalError
 from tfexport.calib.region import Group
 from tfexport.calib.simulator import Scales
@@ -24,8 +26,10 @@ _MOST_GROUPS = 12
 
 
 def with_dusk(batches: Sequence[Image]) -> list[Image]:
-    """Every third is darkened. Rounding costs such scenes most, and a few images would seldom show one."""
-    return [it if index % 3 != 1 else it // 3 for index, it in enumerate(batches)]
+    """Every third image is darkened. Rounding costs such scenes most, and a few images would seldom show one."""
+    images = np.concatenate(batches)
+    images[1::3] //= 3
+    return np.split(images, len(batches))
 
 
 def narrow(

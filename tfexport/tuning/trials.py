@@ -17,7 +17,7 @@ from tfexport.tuning.journal import Journal
 from tfexport.tuning.workshop import Workshop
 
 SECONDS = 1.5  # of timing, for each runner
-_LAST_RACE = 2  # times as long
+_LONGER = 3  # times as long, for a close call and for the last race
 _FRAMES = 8
 _LEAST_GAIN = 0.01
 
@@ -90,6 +90,8 @@ class Trials:
 
         def ratio() -> Any:
             found = self._race([leader, challenger], 1)[1].ratio
+            if found and found.low < 1 - _LEAST_GAIN and found.high >= 1 and found.value < 1:  # it may well be faster
+                found = self._race([leader, challenger], _LONGER)[1].ratio
             return found and (found.value, found.high)
 
         if challenger == leader or not self.exports(challenger):
@@ -102,7 +104,7 @@ class Trials:
     def time_again(self, finalists: Sequence[Candidate]) -> None:
         """A time that won by chance does not win twice. The others' times follow the plain graph's."""
         runners = list(dict.fromkeys([self.plain, *finalists]))
-        first, *others = self._race(runners, _LAST_RACE)
+        first, *others = self._race(runners, _LONGER)
         drift = first.median / (self[self.plain].milliseconds or first.median)
         for trial in self.known.values():
             trial.milliseconds = trial.milliseconds and trial.milliseconds * drift
@@ -129,7 +131,7 @@ class Trials:
     def _race(self, candidates: Sequence[Candidate], length: float) -> list[Latency]:
         """From frames to boxes, each against the first."""
         samples, seconds = self.judge.images["choosing"].samples[:_FRAMES], length * SECONDS * len(candidates)
-        stage = f"Timing {candidates[-1] if length == 1 else 'the best again'}"
+        stage = f"Timing {candidates[-1]}{' again' * (length > 1)}"
         with contextlib.ExitStack() as opened:
             runners = [opened.enter_context(self.workshop.open(it)) for it in candidates]
             self.executed, self.on_gpu = runners[0].backend, runners[0].on_gpu
