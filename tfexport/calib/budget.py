@@ -21,6 +21,7 @@ from tfexport.runtime.layouts import Prediction
 from tfexport.runtime.runner import Runner
 
 _CONFIDENCE = 0.95
+_ENOUGH_BOXES = 30
 _LIMIT = tolerance("int8")
 
 
@@ -97,8 +98,8 @@ def clearly_over(loss: Loss, max_loss: float) -> bool:
 
 
 def needs_remedies(loss: Loss, max_loss: float) -> bool:
-    """Remedies cost speed, so a loss that is over by less than half its margin, and may be chance, gets none."""
-    return clearly_over(loss, max_loss) or (loss.points + loss.low) / 2 > max_loss
+    """On a handful of boxes, one of them decides the estimate, so then the whole interval must be over."""
+    return clearly_over(loss, max_loss) or (loss.points > max_loss and loss.boxes >= _ENOUGH_BOXES)
 
 
 def fewest_remedies(evaluator: LossEvaluator, order: Sequence[Remedies], max_loss: float) -> Remedies | None:

@@ -20,7 +20,7 @@ _FACTORS = (0.7, 0.5, 0.35, 0.25)
 _LEAST_GAIN = 0.003  # of the whole graph's error; less is as likely to be chance
 _RISE = 1.5  # the error wavers as flat areas round one way or the other; past this, clipping has taken over
 _ROOM = 1.5  # for a tensor that the generated patterns drive past its range
-_PRICE_OF_ROOM = 0.05**2  # the most error at objects, in squared logits, that a widened tensor may cause
+_NEGLIGIBLE = 0.07**2  # squared logits at objects. To save less, no clipping of what the images lack is worth risking
 _PATIENCE = 3  # groups in a row that it does not help
 _MOST_GROUPS = 12
 
@@ -44,14 +44,14 @@ def narrow(
     factors, idle = dict[Group, float](), 0
     for done, group in enumerate(groups[:_MOST_GROUPS]):
         progress("Choosing ranges by the final error", done)
-        least = error.of(scales_of(group, 1)).share_of(whole)
-        for factor in _FACTORS:
+        least = (own := error.of(scales_of(group, 1))).share_of(whole)
+        for factor in _FACTORS if own.at_objects > _NEGLIGIBLE else ():
             if least < _LEAST_GAIN or (tried := error.of(scales_of(group, factor)).share_of(whole)) > _RISE * least:
                 break
             if tried < least - _LEAST_GAIN:
                 least, factors[group] = tried, factor
         idle = 0 if group in factors else idle + 1
-        if idle and group in cramped and error.of(scales_of(group, _ROOM)).at_objects < _PRICE_OF_ROOM:
+        if idle and group in cramped and error.of(scales_of(group, _ROOM)).at_objects < _NEGLIGIBLE:
             factors[group] = _ROOM
         if idle == _PATIENCE:
             break

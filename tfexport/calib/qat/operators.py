@@ -80,12 +80,15 @@ def _numbers(node: ir.Node, index: int) -> list[int] | None:
 
 def _slice(node: ir.Node, x: Tensor, *_: Tensor | None) -> Tensor | None:
     starts, ends, axes, steps = (_numbers(node, index) for index in range(1, 5))
-    if starts is None or ends is None or min(steps or [1]) < 0:
+    if starts is None or ends is None:
         return None
-    ranges = [slice(None)] * x.ndim
     for axis, *bounds in zip(axes or range(x.ndim), starts, ends, steps or [1] * len(starts), strict=False):
-        ranges[axis] = slice(*bounds)
-    return x[tuple(ranges)]
+        kept = range(x.shape[axis])[slice(*bounds)]
+        if kept.step == 1:
+            x = x.narrow(axis, kept.start, len(kept))
+        else:
+            x = x.index_select(axis, torch.tensor(kept, dtype=torch.long, device=x.device))
+    return x
 
 
 def _pad(node: ir.Node, x: Tensor, _: Tensor, fill: Tensor | None = None, axes: Tensor | None = None) -> Tensor | None:
