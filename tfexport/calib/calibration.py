@@ -24,7 +24,6 @@ from tfexport.data.feed import Batch, batches, pixels_of
 
 _RANKING_IMAGES = 4  # every anchor counts, so a few are enough to rank
 _JUDGING_IMAGES = 16
-_WORTH_CLIPPING = 0.7  # of the final error without it
 _NAMED = 8
 
 
@@ -113,9 +112,9 @@ def _narrowed(simulator: Simulator, recipe: Recipe, images: Images) -> Recipe:
     widened = replace(recipe, narrowed={group: it for group, it in factors.items() if it > 1})
     if factors == widened.narrowed:
         return widened
-    # Clipping is a risk for what the images lack, so it must clearly pay, and on images that did not choose it.
+    # Clipping is a risk for what the images lack, so it must also pay on images that did not choose it.
     error = FinalError(simulator, _spread(simulator, images.calibrated[::-1], narrowing.IMAGES))
-    pays = error.of(narrowed.scales({})).share_of(error.of(widened.scales({}))) < _WORTH_CLIPPING
+    pays = error.of(narrowed.scales({})).share_of(error.of(widened.scales({}))) < 1
     return narrowed if pays else widened
 
 
