@@ -30,6 +30,9 @@ def timed(call):
     return (time.perf_counter() - start) * 1e3, result
 
 
+THRESHOLDS = {"iou": 0.7, "max_det": 300}  # ours, for the peer too, whose defaults differ by release
+
+
 def medians(peer, ours, rounds, burst=10):
     """Turns of a few calls each, so that drift cancels while each side runs as it would alone."""
     samples = [[[call() for _ in range(burst + 2)][2:] for call in (peer, ours)] for _ in range(rounds + 1)]
@@ -40,7 +43,9 @@ def host_time_rows(targets, name, target, model, detector, runner, frame, conf=0
     """`detector` runs on `runner`, a Replaying one; `model` is the peer's YOLO."""
 
     def peer():
-        whole, results = timed(lambda: model.predict(frame, conf=conf, rect=False, device="cpu", **settings))
+        whole, results = timed(
+            lambda: model.predict(frame, conf=conf, rect=False, device="cpu", **THRESHOLDS, **settings)
+        )
         return whole - results[0].speed["inference"]
 
     def ours():

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import psutil
 from common import Targets, as_checkpoint, measure, parser, scratch
-from host import Replaying, host_time_rows, medians, timed
+from host import THRESHOLDS, Replaying, host_time_rows, medians, timed
 
 import tfexport
 import tfexport.models.yolo
@@ -64,7 +64,7 @@ def gpu_rows(targets, given, checkpoint, options, folder):
         targets.not_measured(names[1], ">= 3x", "needs PyTorch on the GPU")
         return
     model, label = peer_on_gpu(checkpoint, options, folder)
-    settings = {"device": 0, "rect": False, "quantize": 16}
+    settings = {"device": 0, "rect": False, "quantize": 16, **THRESHOLDS}
     frame, video, count = cv2.resize(read_image(PHOTOGRAPH), SIZES["720p"]), str(Path(folder, "video.mp4")), 600
     writer = cv2.VideoWriter(video, cv2.VideoWriter.fourcc(*"mp4v"), 30, SIZES["720p"])
     for index in range(count):

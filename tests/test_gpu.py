@@ -180,7 +180,7 @@ def test_ultralytics_loads_its_engine(standard, case, frames):
 
     engine = case().build(layout="ultralytics").engine
     model = YOLO(str(engine))
-    theirs = [SimpleNamespace(xyxy=model(it, verbose=False)[0].boxes.xyxy.cpu().numpy()) for it in frames]
+    theirs = [SimpleNamespace(xyxy=model(it, iou=0.7, verbose=False)[0].boxes.xyxy.cpu().numpy()) for it in frames]
     with Detector(engine) as detector:
         for ours, other in zip(detector(frames), theirs, strict=True):
             np.testing.assert_allclose(np.sort(ours.xyxy, axis=0), np.sort(other.xyxy, axis=0), atol=1)

@@ -31,7 +31,7 @@ def for_ultralytics(tmp_path_factory):
 
 def test_ultralytics_loads_it_with_names_size_and_the_same_boxes(for_ultralytics, artifact, photographs):
     model = YOLO(str(for_ultralytics.onnx))
-    boxes = model.predict(photographs[0], device="cpu", verbose=False)[0].boxes
+    boxes = model.predict(photographs[0], iou=0.7, device="cpu", verbose=False)[0].boxes
     assert (model.task, list(model.names.values())) == ("detect", NAMES)
     for path in (for_ultralytics.onnx, artifact.onnx):
         ours = tfexport.Detector(path, "cpu")(photographs[0])

@@ -31,7 +31,9 @@ def frames_of(case, count=6):
 
 def theirs(case, frames, **options):
     model = YOLO(str(case.model))
-    return model.predict(frames, imgsz=case.imgsz, rect=False, nms=False, retina_masks=True, verbose=False, **options)
+    return model.predict(
+        frames, imgsz=case.imgsz, rect=False, nms=False, retina_masks=True, verbose=False, iou=0.7, **options
+    )
 
 
 @pytest.mark.parametrize("kind", trained.KINDS)

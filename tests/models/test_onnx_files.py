@@ -21,9 +21,13 @@ from tests.support.paths import TRAINED
 from tests.support.sketch import Sketch
 from tfexport import BadInput, Detector
 from tfexport.core.images import find_files, read_image, stock_photographs
+from tfexport.data.datasets import load_dataset
 from tfexport.engines.builder import build_engine
 from tfexport.engines.toolchain import choose_toolchain
 from tfexport.graph.editing import serialized
+from tfexport.parity.comparison import predictions
+from tfexport.parity.foreign import comparable
+from tfexport.runtime.loading import open_artifact
 
 ON_THE_CPU = {"builder": "rtx", "device": "cpu"}
 
@@ -69,9 +73,9 @@ FILES = [
     ("detect", {"opset": 20, "dynamic": True}),
     ("segment", {"dynamic": True}),
     ("detect", {"batch": 2, "half": True}),
-    ("detect", {"nms": True, "opset": 12}),
-    ("pose", {"nms": True}),
-    ("obb", {"nms": True}),
+    ("detect", {"nms": True, "iou": 0.7, "opset": 12}),  # our default; theirs differs by release
+    ("pose", {"nms": True, "iou": 0.7}),
+    ("obb", {"nms": True, "iou": 0.7}),
     ("yolov10", {"nms": False}),
 ]
 
@@ -225,6 +229,31 @@ def test_an_engine_of_theirs_runs_as_it_is(theirs, tmp_path, monkeypatch):
     assert_alike(engine, path, images)
     assert tfexport.verify(engine, checkpoint, data=images).passed
     assert tfexport.inspect(engine).subject.contract.head.task == "pose"
+
+
+def test_the_reference_is_cut_down_as_their_default_nms_does(theirs, tmp_path):
+    """As for an engine, whose NMS cannot be taken off."""
+    path, checkpoint, images = theirs("pose", nms=True)
+    ours = tfexport.export_onnx(checkpoint, imgsz=(64, 96), precision="fp32", out=tmp_path).onnx
+    samples, counts = load_dataset(images).samples, []
+    with open_artifact(path, "cpu") as file, open_artifact(ours, "cpu") as reference:
+        for (_, found), (_, whole) in zip(predictions(file, samples), predictions(reference, samples), strict=True):
+            expected = comparable(whole, reference.contract, file.contract)
+            counts.append([(it.candidates[:, 4] > 0).sum() for it in (found, expected)])
+    np.testing.assert_array_equal(*np.transpose(counts))
+    assert np.sum(counts) >= 40
+
+
+def test_an_if_goes_with_the_nms_that_it_reads(theirs, tmp_path):
+    """Some releases write one for a squeeze."""
+    proto = onnx.load(theirs("pose", nms=True)[0])
+    graph, make = proto.graph, onnx.helper
+    graph.node[-1].output[0], result = "kept", make.make_tensor_value_info("same", onnx.TensorProto.FLOAT, None)
+    branch = make.make_graph([make.make_node("Identity", ["kept"], ["same"])], "branch", [], [result])
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(True), "always"))
+    graph.node.append(make.make_node("If", ["always"], ["output0"], then_branch=branch, else_branch=branch))
+    onnx.save(proto, tmp_path / "if.onnx")
+    assert tfexport.export_onnx(tmp_path / "if.onnx", out=tmp_path).record.contract.anchors == 126
 
 
 def test_any_other_graph_is_refused_with_what_was_expected(cli, tmp_path):

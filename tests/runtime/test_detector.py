@@ -155,6 +155,8 @@ def test_boxes_are_ultralytics_own(data, yolo11n, photographs):
     with Detector(yolo11n.onnx, "cpu") as detector:
         for photograph in photographs:
             found = detector(photograph)
-            (result,) = YOLO(data / "models" / "yolo11n.pt")(photograph, rect=False, device="cpu", verbose=False)
+            (result,) = YOLO(data / "models" / "yolo11n.pt")(
+                photograph, iou=0.7, rect=False, device="cpu", verbose=False
+            )
             np.testing.assert_array_equal(found.class_id, result.boxes.cls)
             np.testing.assert_allclose(found.xyxy, result.boxes.xyxy, atol=1)

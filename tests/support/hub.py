@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 
 DETR = "facebook/detr-resnet-50"
 
@@ -12,4 +12,5 @@ def detr_folder(download=False):
 
 
 if __name__ == "__main__":
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)  # one of many days overflows its client
     detr_folder(download=True)

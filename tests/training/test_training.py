@@ -97,7 +97,8 @@ def no_way_out(monkeypatch):
     for name in ("connect", "connect_ex", "sendto"):
         monkeypatch.setattr(socket.socket, name, refuse)
     monkeypatch.setattr(checks, "AUTOINSTALL", True)
-    monkeypatch.setattr(checks, "ONLINE", True)
+    monkeypatch.setattr(checks, "ONLINE", True, raising=False)  # later releases ask each time
+    monkeypatch.delenv("YOLO_OFFLINE", raising=False)
     monkeypatch.setattr(checks, "check_uv", refuse)  # the first step of an installation
     monkeypatch.setattr(checks, "ARM64", False)
     monkeypatch.setattr(ultralytics.engine.trainer, "check_amp", refuse)  # on a GPU, it downloads a model
@@ -135,9 +136,8 @@ def test_a_whole_run_with_awkward_names(cli, model, dataset, checkpoint, tmp_pat
     assert document["arguments"]["weight_decay"] == 1e-4 and document["arguments"]["amp"] is True
     assert "New layers: 6 (part of Detect)." in result.stderr  # one class has a new name
     assert list(networks.load(document["files"]["best"]).names.values()) == names
-    assert {"results.png", "val_batch0_pred.jpg", "BoxPR_curve.png", "train_batch0.jpg"} <= {
-        it.name for it in out.iterdir()
-    }
+    assert {"val_batch0_pred", "BoxPR_curve", "train_batch0"} <= {it.stem for it in out.iterdir()}
+    assert len([*out.glob("results.png"), *out.glob("results.svg")]) == 1  # by the release
     assert contents(dataset.parent) == before and not any(mark.exists() for mark in marks)
     assert torch.get_num_threads() == threads
     assert architecture.build_network(architecture.file_config(out / "model.yaml", "model.yaml"), "again")

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args
 
@@ -44,7 +45,7 @@ class ForeignContract(Contract):
     centres: bool = True  # whether a box is its centre and size, and not its corners
     relative: bool = False  # whether it is in fractions of the input's sides
     one_to_one: bool = False
-    suppressed: bool = False  # whether its rows went through NMS
+    suppressed_at: float | None = None  # the IoU, if its rows went through NMS
     specs: tuple[TensorSpec, ...]  # the input, then the outputs
 
     @property
@@ -186,11 +187,18 @@ def _form(
     relative = task == "detect" and width > 4 and 0 < rows[..., :4].max() <= 1 and rows[..., :4].min() >= 0
     if width == 6 + extra and (rows[..., 5] % 1 == 0).all():
         suppressed = isinstance(arguments := metadata.get("args"), dict) and bool(arguments.get("nms"))
-        reading = {"relative": relative, "centres": relative or task == "obb", "suppressed": suppressed}
+        iou = _default_iou(metadata) if suppressed else None
+        reading = {"relative": relative, "centres": relative or task == "obb", "suppressed_at": iou}
         return picked, {"form": "rows", "one_to_one": not suppressed, **reading}
     if width == 4 + classes and relative:
         return picked, {"form": "scores", "relative": True}
     raise ValueError(f"no known head gives that for {classes} classes at {size}")
+
+
+def _default_iou(metadata: Metadata) -> float:
+    """A file records its release, but not its thresholds."""
+    release = tuple(map(int, re.findall(r"\d{1,6}", str(metadata.get("version")))[:3]))
+    return 0.5 if release > (8, 4, 190) else 0.7
 
 
 def strides_of(size: Size, cells: float) -> tuple[int, ...]:

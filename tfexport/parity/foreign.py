@@ -15,10 +15,8 @@ def comparable(own: Prediction, contract: Contract, others: Contract) -> Predict
         own = own._replace(candidates=own.candidates[order], scores=own.scores[order])
     if not (isinstance(others, ForeignContract) and others.form == "rows" and not contract.head.queries):
         return own
-    count = others.anchors
-    # An engine does not record its thresholds, so they are the defaults.
-    suppress = PostprocessOptions(max_det=count)
-    kept = suppress(own.candidates, contract.head) if others.suppressed else _best_pairs(own, count)
+    count, iou = others.anchors, others.suppressed_at
+    kept = PostprocessOptions(iou=iou, max_det=count)(own.candidates, contract.head) if iou else _best_pairs(own, count)
     return Prediction(np.pad(kept, ((0, count - len(kept)), (0, 0))), own.prototypes)
 
 

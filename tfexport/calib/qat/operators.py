@@ -53,7 +53,11 @@ def _pool(node: ir.Node, x: Tensor) -> Tensor | None:
     kernel, padding = list(attribute(node, "kernel_shape")), _padding(node)
     if padding is None and node.op_type == "MaxPool" and len(pads := attribute(node, "pads", ())) == 4:
         x, padding = nn.pad(x, (pads[1], pads[3], pads[0], pads[2]), value=-torch.inf), [0, 0]
-    if padding is None or _steps(node, "dilations") != [1, 1] or 2 * max(padding) > min(kernel):
+    if (
+        padding is None
+        or _steps(node, "dilations") != [1, 1]
+        or any(2 * a > b for a, b in zip(padding, kernel, strict=True))
+    ):
         return None
     window, ceil = (kernel, _steps(node, "strides"), padding), bool(attribute(node, "ceil_mode"))
     if node.op_type == "MaxPool":

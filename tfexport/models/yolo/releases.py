@@ -106,6 +106,13 @@ def reset(network: Any) -> None:
             head.anchor_grid = list(head.grid)
 
 
+def prepare_to_trace(network: Any) -> None:
+    """On a CPU, a recent SPPF pools each axis apart, which would double its kernels."""
+    for layer in network.modules():
+        if builds_on(type(layer), "SPPF") and hasattr(layer, "export"):
+            layer.export = True
+
+
 def forget_anchors(head: Any) -> None:
     vars(head).update(shape=None, shapes=[])
 

@@ -12,6 +12,7 @@ from tfexport.artifact.contract import Contract
 from tfexport.models.code.results import noise, same, scratch_copy
 from tfexport.models.layouts import from_layout, in_colour_order, to_outputs, to_planes
 from tfexport.models.operators import InPlainOperators
+from tfexport.models.yolo import releases
 from tfexport.models.yolo.heads.kind import HeadKind
 
 
@@ -19,7 +20,8 @@ class ExportedNetwork(nn.Module):
     def __init__(self, deployed: Any, kind: HeadKind, contract: Contract, image: Tensor | None) -> None:
         """`image` is one that the network is known to run on."""
         super().__init__()
-        self._contract, self._kind = contract, kind
+        self._contract, self._kind, deployed = contract, kind, scratch_copy(deployed)
+        releases.prepare_to_trace(deployed)
         self.network, self._scales, self._decodes = scratch_copy(deployed), False, False
         if image is None:
             return

@@ -15,10 +15,11 @@ from pathlib import Path
 
 import torch
 from matplotlib import font_manager
-from ultralytics.utils import LOGGER
+from ultralytics.utils import LOGGER, checks
 
 _DECORATION = re.compile(r"^(WARNING|ERROR) \S+ |\x1b\[\d+m")
-_NO_PIP = "ULTRALYTICS_SKIP_REQUIREMENTS_CHECKS"  # a damaged image is enough to make it install a HEIC reader
+# A damaged image is enough to make it install a HEIC reader, and a missing font to make it probe DNS servers.
+_ENVIRONMENT = {"ULTRALYTICS_SKIP_REQUIREMENTS_CHECKS": "1", "YOLO_OFFLINE": "true"}
 
 
 class _Log(logging.FileHandler):
@@ -35,7 +36,6 @@ class _Log(logging.FileHandler):
 @contextlib.contextmanager
 def isolated(log: Path) -> Iterator[dict[str, None]]:
     """Send Ultralytics' messages to `log`, and yield its warnings as they come."""
-    _supply_fonts()
     with contextlib.ExitStack() as undo:
         handler = undo.enter_context(contextlib.closing(_Log(log)))
         undo.callback(LOGGER.removeHandler, handler)
@@ -43,9 +43,11 @@ def isolated(log: Path) -> Iterator[dict[str, None]]:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         undo.enter_context(warnings.catch_warnings())
         undo.callback(_finish_plots)
-        if _NO_PIP not in os.environ:
-            os.environ[_NO_PIP] = "1"
-            undo.callback(os.environ.pop, _NO_PIP)
+        undo.callback(setattr, checks, "USER_CONFIG_DIR", checks.USER_CONFIG_DIR)
+        checks.USER_CONFIG_DIR = _fonts()
+        for name in _ENVIRONMENT.keys() - os.environ.keys():
+            os.environ[name] = _ENVIRONMENT[name]
+            undo.callback(os.environ.pop, name)
         LOGGER.addHandler(handler)
         LOGGER.setLevel(logging.INFO)
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
@@ -53,13 +55,13 @@ def isolated(log: Path) -> Iterator[dict[str, None]]:
 
 
 @functools.cache
-def _supply_fonts() -> None:
-    """Ultralytics downloads these, even offline, unless matplotlib lists files of such names."""
+def _fonts() -> Path:
+    """Ultralytics downloads these, even offline, unless its settings folder has files of such names."""
     folder = Path(tempfile.mkdtemp(prefix="tfexport-fonts-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for name in ("Arial.ttf", "Arial.Unicode.ttf"):
         shutil.copyfile(font_manager.findfont("DejaVu Sans"), folder / name)
-        font_manager.fontManager.ttflist.append(font_manager.FontEntry(str(folder / name), name="tfexport stand-in"))
+    return folder
 
 
 def _finish_plots() -> None:

@@ -185,7 +185,8 @@ class _Overrides(DetectionTrainer):
                     self._strip(path)
         with torch.inference_mode():
             self.ema.ema.load_state_dict(self._read(self.best)[0].state_dict())
-        self.validator.args.plots = self.stopper.possible_stop = self.args.plots
+        # For a trainer's call, the validator first turns its plots off.
+        self.validator.add_callback("on_val_start", lambda it: setattr(it.args, "plots", self.args.plots))
         self.metrics = self.validator(self)
 
     def _strip(self, path: Path) -> None:
