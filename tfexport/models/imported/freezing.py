@@ -51,6 +51,13 @@ def shaped(proto: onnx.ModelProto, image: TensorSpec, name: str) -> ir.Model:
     return model
 
 
+def without_unused(model: ir.Model) -> ir.Model:
+    """The branches of a removed If still hold on to what they read, but not in a copy."""
+    count = len(model.graph)
+    tidy(model)
+    return model if len(model.graph) == count else without_unused(model.clone())
+
+
 def computed(model: ir.Model, values: list[ir.Value], name: str, only_shapes: bool = False) -> list[Any]:
     """For a trial image."""
     copy, image = as_fp32(model), model.graph.inputs[0]

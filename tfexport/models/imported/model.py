@@ -16,7 +16,7 @@ from tfexport.core.errors import BadInput
 from tfexport.core.installation import wheels
 from tfexport.core.options import GraphOptions, Size
 from tfexport.graph.decoding import spell_out_sigmoids
-from tfexport.graph.editing import producer, shape, tidy
+from tfexport.graph.editing import producer, shape
 from tfexport.graph.naming import name_all
 from tfexport.graph.simulation.rounding import rounded
 from tfexport.graph.simulation.widening import as_fp32
@@ -130,10 +130,9 @@ class ImportedModel(OnnxModel):
         raw, centres = _before_selection(model, whole)
         model.graph.outputs.clear()
         model.graph.outputs.extend([raw or kept[0], *kept[1:]])
-        tidy(model)
+        model = freezing.without_unused(model)
         if raw is None:
             return model, whole, whole
-        tidy(model := model.clone())  # the branches of a removed If still hold on to what they read
         cut = described()
         head = cut.head.model_copy(update={"nms_free": whole.one_to_one})
         known = {"one_to_one": whole.one_to_one, "suppressed_at": whole.suppressed_at}
