@@ -17,7 +17,7 @@ import tfexport
 from tfexport.artifact.contract import METADATA_KEY
 from tfexport.calib.fusions import coverage
 from tfexport.core.images import find_files, read_image
-from tfexport.data.datasets import load_dataset
+from tfexport.data.datasets import Sample, load_dataset
 from tfexport.engines import kernels
 from tfexport.engines.builder import build_engine
 from tfexport.parity.agreement import Agreements, Findings
@@ -30,6 +30,7 @@ PEER = Path(__file__).resolve().with_name("peer_int8.py")
 BUILDS = {"region": (["--max-loss", "20"], 0.7), "default": ([], 0.5), "qat": (["--max-loss", "20", "--qat"], 0.5)}
 PARTS = (*BUILDS, "cost", "search")
 MANY = 512
+VIEWS = 4  # of each validation photograph. Each is another draw of the rounding, which alone moves a loss by a point
 TIGHT_BUDGET = 2  # the Transformer model is clearly over it
 
 
@@ -73,20 +74,35 @@ def activations(graph):
     return coverage(ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load_model_from_string(graph))).graph)
 
 
+def views(photographs, folder, count):
+    """Each photograph as it is, then mirrored, then cropped ever more."""
+    folder.mkdir()
+    for index in range(count):
+        turn, image = index // len(photographs), read_image(photographs[index % len(photographs)])
+        image = image[turn // 2 * len(image) // 20 :, turn // 2 * image.shape[1] // 20 :]
+        cv2.imwrite(str(folder / f"{index}.jpg"), image[:, ::-1] if turn % 2 else image)
+    return [folder / f"{index}.jpg" for index in range(count)]
+
+
 def accuracy(targets, python, checkpoint, data, folder, parts):
     train, samples = data / "coco/images/train", load_dataset(data / "coco/data.yaml").samples
+    count = len(samples)
+    more = views([it.path for it in samples], Path(folder, "views"), VIEWS * count)[count:]
+    samples = [*samples, *map(Sample, more)]
     fp32 = tfexport.export_onnx(checkpoint, precision="fp32", out=Path(folder, "fp32"))
     peer, expected = (
         runnable(peers(python, checkpoint, train, folder)[2], fp32.record.contract),
         findings(fp32.onnx.read_bytes(), samples),
     )
-    peers_loss, theirs = points_lost(expected, findings(peer, samples)), activations(peer)
+    peers_found, theirs = findings(peer, samples), activations(peer)
     for part in parts:
         options, most_lost = BUILDS[part]
         seconds, _, manifest = ours(checkpoint, train, folder, *options)
         graph, summary = manifest.with_suffix(".onnx").read_bytes(), quantization(manifest)
-        lost, mine, loss = points_lost(expected, findings(graph, samples)), activations(graph), summary["loss"]
-        targets.share(f"{checkpoint.name} {' '.join(options)}: agreement lost", peers_loss, lost, "", most_lost)
+        found, mine, loss = findings(graph, samples), activations(graph), summary["loss"]
+        name = f"{checkpoint.name} {' '.join(options)}: agreement lost"
+        for title, end in {name: count, f"... on {VIEWS} views of each": None}.items():
+            targets.share(title, *(points_lost(expected[:end], it[:end]) for it in (peers_found, found)), "", most_lost)
         estimate = f"{loss['points']:.1f} ({loss['low']:.1f} to {loss['high']:.1f})"
         targets.row("... the build's own estimate", "", estimate, "", "", True)
         shares = (f"{it.activations:.0%}, {it.fused} of {it.convolutions} convolutions" for it in (theirs, mine))
@@ -94,6 +110,9 @@ def accuracy(targets, python, checkpoint, data, folder, parts):
         targets.row("... activations in INT8", *shares, "", "the peer's" * bool(options), enough)
         targets.row("... multiply-adds in INT8", "", f"{summary['share']:.1%}", "", ">= 80%", summary["share"] >= 0.8)
         targets.row("... the whole build", "", f"{seconds:.0f} s", "", "<= 1200 s" * (part == "qat"), seconds <= 1200)
+        if training := summary["training"]:
+            done = f"{training['steps']} steps, {training['error_left']:.0%} of the squared error left"
+            targets.row("... the training", "", done, "", "", True)
         if part == "region":
             engines(targets, [(peer, False), (graph, True)])
 
@@ -111,13 +130,7 @@ def engines(targets, builds):
 
 
 def cost(targets, python, checkpoint, data, folder):
-    """On crops and mirror images of the training photographs."""
-    photographs, many = find_files(data / "coco/images/train"), Path(folder, "many")
-    many.mkdir()
-    for index in range(MANY):
-        turn, image = index // len(photographs), read_image(photographs[index % len(photographs)])
-        image = image[turn // 2 * len(image) // 20 :, turn // 2 * image.shape[1] // 20 :]
-        cv2.imwrite(str(many / f"{index}.jpg"), image[:, ::-1] if turn % 2 else image)
+    views(find_files(data / "coco/images/train"), many := Path(folder, "many"), MANY)
     theirs, mine = peers(python, checkpoint, many, folder), ours(checkpoint, many, folder)
     targets.share(f"{checkpoint.name}, {MANY} images: time", theirs[0], mine[0], "s", 0.5)
     targets.share("... peak memory", theirs[1], mine[1], "MB", 0.5)

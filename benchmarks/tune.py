@@ -30,7 +30,7 @@ from tfexport.tuning.journal import Journal
 from tfexport.tuning.trials import Trials
 from tfexport.tuning.workshop import Workshop
 
-HEAT = 8  # runners that are open at once
+HEAT = 8  # new runners in each race, beside the best three so far
 
 
 def milliseconds(runners, samples, seconds):
@@ -64,12 +64,12 @@ def exhaustive(checkpoint, data, tuned, folder):
         replace(it.with_graph(precision=precision, skip_rewrites=without), builder=BuilderOptions(*builder))
         for it, (precision, without, builder) in itertools.product(kept, settings)
     ]
-    timed, best = len(left), []
-    while left:
-        heat, left = best + left[: HEAT - len(best)], left[HEAT - len(best) :]
-        times = milliseconds(list(map(workshop.open, heat)), images["choosing"].samples, 1)
-        best = [heat[index] for index in np.argsort(times)[:3]]
-    return len(sizes) * len(settings), timed, {str(it).removeprefix("it "): workshop.open(it) for it in best}
+    best = {}
+    for start in range(0, len(left), HEAT):
+        heat = best | {str(it).removeprefix("it "): workshop.open(it) for it in left[start : start + HEAT]}
+        times = milliseconds(list(heat.values()), images["choosing"].samples, 1)
+        best = dict(list(heat.items())[index] for index in np.argsort(times)[:3])
+    return len(sizes) * len(settings), len(left), best
 
 
 def on_a_gpu(targets, checkpoint, data, folder):

@@ -112,7 +112,7 @@ def as_checked(job: Job, onnx: OnnxFile, source: Source) -> Checked:
     return Checked(job, source, onnx, against_the_file)
 
 
-def export(loaded: Loaded) -> Exported:
+def export(loaded: Loaded, source: exporter.GraphOf | None = None) -> Exported:
     job = loaded.job
     with collector_paused():
         merge = job.quantization is None or job.quantization.merges_blocks or loaded.options.precision not in EIGHT_BITS
@@ -122,6 +122,7 @@ def export(loaded: Loaded) -> Exported:
             partial(pixels_of, job.dataset.samples),
             job.progress,
             lambda rewrite: merge or not rewrite.merges_blocks,
+            source,
         )
     if job.toolchain:
         limits.require_buildable(onnx, job.toolchain)

@@ -111,6 +111,13 @@ def test_the_script_puts_the_plan_in_its_place(artifact, tmp_path, consumer):
         assert (folder / "detector_plan/config.pbtxt").read_text() == (folder / "detector_plan.pbtxt").read_text()
 
 
+def test_the_script_has_the_engines_builder_options(artifact, tmp_path):
+    options = {"optimization_level": 5, "aux_streams": 0, "workspace": "2GiB", "builder": "rtx", "device": "cpu"}
+    engine = tfexport.build(artifact.onnx, out=tmp_path, **options).engine
+    script = (tfexport.package(engine, "triton", out=tmp_path / "served").folder / "build-plan.sh").read_text()
+    assert ' --builderOptimizationLevel=5 --maxAuxStreams=0 --memPoolSize=workspace:2048 "$@"' in script
+
+
 def test_force_replaces_a_package_that_a_server_has_run(written, artifact, tmp_path):
     (written / "detector/1/__pycache__").mkdir()
     (written / "detector/1/__pycache__/model.cpython-311.pyc").touch()

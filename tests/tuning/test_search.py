@@ -129,6 +129,13 @@ def test_a_winner_that_fails_its_check_gives_way():
     ]
 
 
+def test_fp32_is_tried_when_fp16_loses_too_much():
+    machine = Machine(0)
+    machine.lost["fp16"], machine.factor["fp32"] = 5, 2
+    winner = machine.tune(max_loss=1)
+    assert winner.graph.precision == "fp32" and machine.true_loss(winner) <= 1
+
+
 def test_a_latency_that_nothing_meets_names_the_fastest():
     with pytest.raises(CheckFailed, match=r"no candidate meets the limits. The fastest is \w+ 96x160 FP16"):
         Machine(0).tune(max_latency_ms=0.01)

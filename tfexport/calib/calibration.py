@@ -8,7 +8,7 @@ from tfexport.artifact.quantization import Quantization, Sensitivity, Training
 from tfexport.calib import budget, narrowing, qdq, remedies, scales
 from tfexport.calib.final_error import Error, FinalError
 from tfexport.calib.fusions import coverage
-from tfexport.calib.images import Images
+from tfexport.calib.images import Images, spread
 from tfexport.calib.layers import Layer
 from tfexport.calib.options import QuantizationOptions
 from tfexport.calib.patterns import PATTERNS, patterns
@@ -96,16 +96,17 @@ def _observe(
 
 
 def _spread(simulator: Simulator, samples: Sequence[Sample], count: int) -> list[Image]:
-    """That many, from all over the set."""
-    return list(pixels_of(samples[:: max(len(samples) // count, 1)][:count], simulator.contract))
+    return list(pixels_of(spread(samples, count), simulator.contract))
 
 
 def _narrowed(simulator: Simulator, recipe: Recipe, images: Images) -> Recipe:
+    choosing = spread(images.calibrated, min(narrowing.IMAGES, (len(images.calibrated) + 1) // 2))
+    others = [it for it in images.calibrated[::-1] if not any(it is chosen for chosen in choosing)] or choosing
     factors = narrowing.narrow(
         recipe.region.groups,
         [it for it in recipe.region.groups if scales.is_cramped(it, recipe.blocks)],
         lambda group, factor: scales.plain(group, recipe.blocks, recipe.number_format, factor),
-        FinalError(simulator, narrowing.with_dusk(_spread(simulator, images.calibrated, narrowing.IMAGES))),
+        FinalError(simulator, narrowing.with_dusk(list(pixels_of(choosing, simulator.contract)))),
         simulator.progress,
     )
     narrowed = replace(recipe, narrowed=factors)
@@ -113,21 +114,20 @@ def _narrowed(simulator: Simulator, recipe: Recipe, images: Images) -> Recipe:
     if factors == widened.narrowed:
         return widened
     # Clipping is a risk for what the images lack, so it must also pay on images that did not choose it.
-    error = FinalError(simulator, _spread(simulator, images.calibrated[::-1], narrowing.IMAGES))
+    error = FinalError(simulator, _spread(simulator, others, narrowing.IMAGES))
     pays = error.of(narrowed.scales({})).share_of(error.of(widened.scales({}))) < 1
     return narrowed if pays else widened
 
 
 def _trained(simulator: Simulator, recipe: Recipe, images: Images) -> tuple[Recipe, Training]:
-    """The training is kept only if it helps on images that it did not see: in the final error, and in agreement."""
+    """The training is kept only if it lowers the error on images that it did not see. Their agreement is too noisy."""
     from tfexport.calib.qat.distillation import distil  # it needs PyTorch
 
     trained, record = distil(simulator, recipe.region.groups, before := recipe.scales({}), images.calibrated)
     error = FinalError(simulator, _spread(simulator, images.held_out or images.calibrated, _JUDGING_IMAGES))
-    left, after = error.of(trained).share_of(error.of(before)), replace(recipe, trained=trained)
-    old, new = (budget.LossEvaluator(simulator, images.dataset, _folds(it, images)) for it in (recipe, after))
-    kept = left < 1 and not (old.boxes and new.loss({}).points > old.loss({}).points)
-    return after if kept else recipe, record.model_copy(update={"error_left": left, "kept": kept})
+    left = error.of(trained).share_of(error.of(before))
+    record = record.model_copy(update={"error_left": left, "kept": left < 1})
+    return replace(recipe, trained=trained) if record.kept else recipe, record
 
 
 def _folds(recipe: Recipe, images: Images) -> list[budget.Fold]:

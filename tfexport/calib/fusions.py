@@ -10,16 +10,15 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 
 from tfexport.artifact.quantization import Coverage
-from tfexport.calib.layers import is_silu
-from tfexport.graph.editing import attribute, producer, shape, sole_consumer
+from tfexport.calib.layers import is_silu, repeats
+from tfexport.graph.editing import producer, shape, sole_consumer
 
 Use = tuple[ir.Node, int]  # a node, and which of its inputs
 
 
 def moves(node: ir.Node) -> bool:
     """Whether it only picks, joins or repeats numbers, so that a quantizer after it can move before it."""
-    repeats = node.op_type == "Resize" and attribute(node, "mode", "nearest") == "nearest"
-    return repeats or node.op_type in ("Concat", "MaxPool", "Slice", "Split")
+    return repeats(node) or node.op_type in ("Concat", "MaxPool", "Slice", "Split")
 
 
 def destinations(value: ir.Value, is_skip: Callable[[Use], bool], activations: Collection[str]) -> set[Use | None]:

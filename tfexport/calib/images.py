@@ -55,9 +55,13 @@ class Images:
         return [samples[len(samples) * index // count : len(samples) * (index + 1) // count] for index in range(count)]
 
     def spread(self, count: int) -> Dataset:
-        """A few, from all over the set; of those held out, if any are."""
-        samples = self.held_out or self.dataset.samples
-        return replace(self.dataset, samples=samples[:: max(len(samples) // count, 1)][:count])
+        """Of those held out, if any are."""
+        return replace(self.dataset, samples=spread(self.held_out or self.dataset.samples, count))
+
+
+def spread(samples: Sequence[Sample], count: int) -> Sequence[Sample]:
+    """That many, from all over the set."""
+    return samples[:: max(len(samples) // count, 1)][:count]
 
 
 @dataclass(frozen=True)

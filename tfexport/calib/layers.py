@@ -145,6 +145,10 @@ def is_silu(node: ir.Node) -> bool:
     return bool(gate and gate.inputs[0] is node.inputs[0] and sole_consumer(gate.outputs[0], "Mul"))
 
 
+def repeats(node: ir.Node) -> bool:
+    return node.op_type == "Resize" and attribute(node, "mode", "nearest") == "nearest"
+
+
 def last_layers(graph: ir.Graph) -> list[ir.Node]:
     """The nodes whose results are decoded: each head's logits, distances, coefficients and so on."""
     decoding = decoding_nodes(graph)
@@ -158,8 +162,7 @@ def passed_through(value: ir.Value, axis: int) -> list[ir.Value]:
         return []
     if node.op_type == "Concat" and along_channels(node) and not any(map(_is_constant, inputs(node))):
         return inputs(node)
-    repeats = node.op_type == "Resize" and attribute(node, "mode", "nearest") == "nearest"
-    return inputs(node)[:1] if repeats and shape(node.inputs[0])[1] == shape(value)[1] else []
+    return inputs(node)[:1] if repeats(node) and shape(node.inputs[0])[1] == shape(value)[1] else []
 
 
 def _origins(value: ir.Value, axis: int) -> list[ir.Value]:

@@ -67,8 +67,7 @@ def quantization_options(
         return None
     if calib is None:
         return None  # `require_quantizable` refuses it
-    if max_loss is not None and not (isinstance(max_loss, float | Real) and 0 <= max_loss <= 100):
-        raise BadInput(f"--max-loss is {max_loss!r}.", "Give agreement points, from 0 to 100.")
+    require_points(max_loss, "agreement points")
     path = user_path(calib)
     source = read_calibration(path) if _is_calibration(path) else find_images(path, progress)
     if qat and isinstance(source, Calibration):
@@ -77,6 +76,11 @@ def quantization_options(
             "Give --calib the images. A file from a --qat build repeats that build without --qat.",
         )
     return QuantizationOptions(source, max_loss, as_globs(keep_float), sensitivity, device, qat)
+
+
+def require_points(max_loss: float | None, unit: str) -> None:
+    if max_loss is not None and not (isinstance(max_loss, float | Real) and 0 <= max_loss <= 100):
+        raise BadInput(f"--max-loss is {max_loss!r}.", f"Give {unit}, from 0 to 100.")
 
 
 def as_globs(keep_float: Sequence[str]) -> tuple[str, ...]:

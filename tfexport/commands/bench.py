@@ -32,7 +32,6 @@ from tfexport.core.sources import ModelLike, ModelSource
 from tfexport.data.datasets import Dataset
 from tfexport.data.feed import read_frame
 from tfexport.data.samples import given_or_stock
-from tfexport.engines.toolchain import Toolchain
 from tfexport.runtime import gpus
 from tfexport.runtime.runner import Runner
 
@@ -60,7 +59,7 @@ def benchmark(subjects: Sequence[ModelLike] = DEFAULT_MODELS, **options: Unpack[
     earlier = None if baseline is None else read_baseline(user_path(baseline), hardware)
     quantization = settings.quantization(options, options.get("precisions") or ["fp16"])
     graphs, notes = _graphs({names[path]: it for path, it in sources.items()}, options, quantization, earlier)
-    toolchains = {graph: _toolchain(options, graph) for graph in graphs if sources}
+    toolchains = {graph: settings.toolchain_or_fault(options, graph) for graph in graphs if sources}
 
     job = pipeline.Job(dataset, None, quantization, progress)
     files = [(names[it], read_artifact(it)) for it in paths if it not in sources]
@@ -115,18 +114,6 @@ def _graphs(
         graphs += settings.graphs(setting, size, 32 if only_yolo else 1, keeps_proportions=only_yolo)
         require_quantizable(graphs[-1], quantization)
     return list(dict.fromkeys(graphs)), notes
-
-
-def _toolchain(options: BenchKeywords, graph: GraphOptions) -> Toolchain | Unavailable:
-    """Without one, the other runtimes are still timed, unless a builder was asked for."""
-    try:
-        toolchain = settings.toolchain(options, graph)
-    except Unavailable as error:
-        if options.get("builder") not in (None, "auto"):
-            raise
-        return error
-    assert toolchain
-    return toolchain
 
 
 def _common_size(

@@ -143,6 +143,18 @@ def toolchain(options: EngineKeywords | TuneKeywords, graph: GraphOptions, optio
     return require_precision_support(replace(chosen.compatible(*compatible), options=wanted), graph.precision)
 
 
+def toolchain_or_fault(options: EngineKeywords | TuneKeywords, graph: GraphOptions) -> Toolchain | Unavailable:
+    """For a command that can time other runtimes instead, unless a builder was asked for."""
+    try:
+        chosen = toolchain(options, graph)
+    except Unavailable as error:
+        if options.get("builder") not in (None, "auto"):
+            raise
+        return error
+    assert chosen
+    return chosen
+
+
 def _skipped(options: PipelineKeywords) -> tuple[str, ...]:
     if names := as_globs(options.get("skip_rewrites") or ()):
         from tfexport.graph.rewrites import rewrites

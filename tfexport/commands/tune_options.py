@@ -4,11 +4,10 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any, cast, get_args
 
 from tfexport.calib.images import MOST_IMAGES, Images
-from tfexport.calib.options import QuantizationOptions
+from tfexport.calib.options import QuantizationOptions, require_points
 from tfexport.commands import settings, unapplied
 from tfexport.core.errors import BadInput, Unavailable
 from tfexport.core.keywords import TuneKeywords
@@ -35,9 +34,8 @@ def sources_of(models: ModelLike | Sequence[ModelLike]) -> dict[str, ModelSource
 
 def limits_of(options: TuneKeywords) -> tuple[float | None, float]:
     """The latency in milliseconds, and the search's time in seconds."""
-    loss, latency, limit = options.get("max_loss"), options.get("max_latency"), options.get("time_limit")
-    if loss is not None and not (isinstance(loss, float | Real) and 0 <= loss <= 100):
-        raise BadInput(f"--max-loss is {loss!r}.", "Give points of mAP or of agreement, from 0 to 100.")
+    latency, limit = options.get("max_latency"), options.get("time_limit")
+    require_points(options.get("max_loss"), "points of mAP or of agreement")
     return (
         None if latency is None else round(1e3 * seconds(latency, "--max-latency", "ms", "5ms"), 6),
         math.inf if limit is None else seconds(limit, "--time-limit", "s", "90s, 20m or 2h"),
@@ -47,15 +45,12 @@ def limits_of(options: TuneKeywords) -> tuple[float | None, float]:
 def toolchain_for(
     options: TuneKeywords, graph: GraphOptions, gpu: gpus.Gpu | None
 ) -> tuple[Toolchain | None, list[str]]:
-    """Without one, ONNX Runtime is timed on the GPU, unless a builder was asked for."""
+    """Without one, ONNX Runtime is timed."""
     if gpu is None:
         return None, unapplied.notes(unapplied.engine_options(options), "no engine is built")
-    try:
-        return settings.toolchain(options, graph), []
-    except Unavailable as error:
-        if options.get("builder") not in (None, "auto"):
-            raise
-        return None, [f"No engine, since {error.cause} `tfexport inspect` has the remedy."]
+    if isinstance(found := settings.toolchain_or_fault(options, graph), Unavailable):
+        return None, [f"No engine, since {found.cause} `tfexport inspect` has the remedy."]
+    return found, []
 
 
 def precisions_for(options: TuneKeywords, toolchain: Toolchain | None, on_gpu: bool) -> Sequence[Precision]:

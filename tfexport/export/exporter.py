@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from tfexport.models.model import Model
 
 Batches = Callable[[Contract], Iterable[Image]]
+GraphOf = Callable[[Original, Contract], tuple[ir.Model, int]]
 
 
 def export(
@@ -39,6 +40,7 @@ def export(
     batches: Batches,
     progress: Progress,
     wanted: Callable[[Rewrite], bool] = lambda rewrite: True,
+    source: GraphOf | None = None,
 ) -> OnnxFile:
     """`batches` gives real inputs, which show where FP16's range is too small. Eight bits start from FP16."""
     eight_bits = options.precision in EIGHT_BITS
@@ -46,7 +48,7 @@ def export(
     if isinstance(model, OwnFile):
         return _in_fp16(model.file, contract, batches, progress)
     progress("Reading the graph" if isinstance(model, ImportedModel) else "Tracing the network")
-    graph, parameters = graph_of(model, contract)
+    graph, parameters = (source or graph_of)(model, contract)
     lower_einsums(graph)
     restore_softmaxes(graph)
     simplify_masks(graph)
@@ -89,6 +91,19 @@ def graph_of(model: Original, contract: Contract) -> tuple[ir.Model, int]:
 
     traced = cast("Model", model)
     return trace(traced, contract), sum(parameter.numel() for parameter in traced.network.parameters())
+
+
+class LastGraph:
+    """`graph_of` for a caller that exports one shape in several ways. Tracing is most of an export."""
+
+    def __init__(self) -> None:
+        self._key: tuple[Original | None, str] = None, ""
+
+    def __call__(self, model: Original, contract: Contract) -> tuple[ir.Model, int]:
+        shape = contract.model_dump_json(exclude={"precision"})
+        if self._key[0] is not model or self._key[1] != shape:
+            (self._graph, self._parameters), self._key = graph_of(model, contract), (model, shape)
+        return self._graph.clone(), self._parameters
 
 
 def _narrow(

@@ -7,7 +7,7 @@ from tfexport.core.files import replacing
 from tfexport.reports import formats, plots
 from tfexport.reports.build import build_page
 from tfexport.reports.page import Page, Picture, Table
-from tfexport.tuning.results import Row, Tuning
+from tfexport.tuning.results import Tuning
 
 
 def write_beside_artifact(tuning: Tuning) -> Page:
@@ -30,7 +30,7 @@ def _page(tuning: Tuning, picture: Picture, chart: Path, report: Path) -> Page:
         "files": {**built.document["files"], "chart": chart, "report": report},
     }
     lines = [*_lines(tuning), *built.summary, f"Chart     {chart}", f"\nTo repeat it:\n  {tuning.command}"]
-    title = f"Chosen: {_name(tuning.chosen)}"
+    title = f"Chosen: {tuning.chosen.name}"
     return Page(title, lines, [_table(tuning)], {"ok": True, **document}, (), lambda: [picture])
 
 
@@ -64,7 +64,7 @@ def _table(tuning: Tuning) -> Table:
     measured = [it for it in tuning.candidates if it.accuracy is not None or it.status == "failed"]
     rows = [
         [
-            _name(it),
+            it.name,
             *map(figure, (it.accuracy, it.loss, it.confirmed_loss)),
             figure(it.latency_ms, ".3g"),
             it.reason or "CHOSEN",
@@ -73,15 +73,6 @@ def _table(tuning: Tuning) -> Table:
     ]
     note = f"{tuning.builds} of {len(tuning.candidates)} candidates were built and timed. --json lists all of them."
     return Table("Candidates", ["Build", tuning.metric, "Loss", "Confirmed loss", "ms", "Outcome"], rows, [note])
-
-
-def _name(row: Row) -> str:
-    rewrites = [f"without {' and '.join(row.skip_rewrites)}"] * bool(row.skip_rewrites) + ["no rewrites"] * (
-        not row.optimize
-    )
-    settings = {"level": row.optimization_level, "streams": row.aux_streams}
-    builder = [f"{name} {it}" for name, it in settings.items() if it is not None]
-    return ", ".join([f"{row.model} {row.size} {row.precision.upper()}", *rewrites, *builder])
 
 
 def _chart(tuning: Tuning) -> Picture:

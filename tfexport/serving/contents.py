@@ -1,11 +1,13 @@
 """What a consumer's folder holds, before it is written, and the part that both consumers share."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from tfexport.artifact.manifest import EngineRecord
 from tfexport.core.installation.wheels import TITLES
+from tfexport.core.options import BuilderOptions
 from tfexport.runtime import tensorrt
 from tfexport.serving.payload import Payload
 
@@ -20,8 +22,9 @@ class Contents:
     guide: list[str]
 
 
-def build_script(onnx: str, plan: str, *then: str) -> bytes:
+def build_script(payload: Payload, onnx: str, plan: str, *then: str) -> bytes:
     """Builds the plan in its place. Strong typing and no TF32 keep the precision that was checked."""
+    chosen = "".join(f" {it}" for it in _trtexec_options(payload.engine.options)) if payload.engine else ""
     lines = [
         "#!/bin/sh",
         "# Run this on the GPU and with the TensorRT release that will load the plan. Arguments go to trtexec.",
@@ -29,13 +32,23 @@ def build_script(onnx: str, plan: str, *then: str) -> bytes:
         'cd "$(dirname "$0")"',
         'PATH="$PATH:/usr/src/tensorrt/bin"',
         "trap 'rm -f .draft.plan' EXIT",
-        f'trtexec --onnx={onnx} --saveEngine=.draft.plan --stronglyTyped --noTF32 --skipInference "$@"',
+        f'trtexec --onnx={onnx} --saveEngine=.draft.plan --stronglyTyped --noTF32 --skipInference{chosen} "$@"',
         "test -s .draft.plan",
         f'mkdir -p "$(dirname {plan})"',
         f"mv .draft.plan {plan}",
         *then,
     ]
     return "\n".join([*lines, ""]).encode()
+
+
+def _trtexec_options(options: BuilderOptions) -> list[str]:
+    """Those that the engine was built with, as `tune` may have chosen them."""
+    given = {
+        "--builderOptimizationLevel=": options.optimization_level,
+        "--maxAuxStreams=": options.aux_streams,
+        "--memPoolSize=workspace:": options.workspace_bytes and math.ceil(options.workspace_bytes / 2**20),
+    }
+    return [f"{flag}{it}" for flag, it in given.items() if it is not None]
 
 
 def plan_guide(payload: Payload, consumer: Consumer, onnx: str, options: str = "") -> Iterator[str]:

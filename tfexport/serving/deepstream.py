@@ -27,7 +27,7 @@ def contents(payload: Payload) -> Contents:
         **({PLAN: payload.plan} if payload.plan else {}),
         CONFIG: _config(contract).encode(),
         "labels.txt": "".join(f"{line}\n" for line in labels).encode(),
-        SCRIPT: build_script("model.onnx", PLAN),
+        SCRIPT: build_script(payload, "model.onnx", PLAN),
     }
     guide = [
         f"Give nvinfer {CONFIG}, and leave its batch size at {contract.batch}.",

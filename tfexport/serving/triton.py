@@ -58,10 +58,14 @@ def contents(payload: Payload, name: str | None) -> Contents:
         "requirements.txt": _requirements(payload).encode(),
     }
     if payload.plan:
-        files |= {plan: payload.plan, config: _plan_config(payload.contract).encode(), SCRIPT: build_script(onnx, plan)}
+        files |= {
+            plan: payload.plan,
+            config: _plan_config(payload.contract).encode(),
+            SCRIPT: build_script(payload, onnx, plan),
+        }
     else:  # Triton takes every folder for a model, and exits if one has no plan; it passes over files
         waiting = f"{bare}.pbtxt"
-        script = build_script(onnx, plan, f"test -e {config} || cp {waiting} {config}")
+        script = build_script(payload, onnx, plan, f"test -e {config} || cp {waiting} {config}")
         files |= {waiting: _plan_config(payload.contract).encode(), SCRIPT: script}
 
     runs = ["  It runs the ONNX file, on each GPU or, with none, on the CPU."]

@@ -75,6 +75,7 @@ def rows(search: Search, winner: Candidate) -> list[Row]:
         outcome = "timed" if trial.milliseconds else "dropped"
         found.append(
             Row(
+                name=str(candidate),
                 model=candidate.model,
                 size=str(graph.size),
                 precision=graph.precision,

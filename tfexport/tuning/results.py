@@ -18,6 +18,7 @@ class Goal(Stored):
 class Row(Stored):
     """One candidate. What was not measured is None."""
 
+    name: str
     model: str
     size: str
     precision: Precision

@@ -17,6 +17,7 @@ from tfexport.core.options import BuilderOptions, Device
 from tfexport.data.datasets import Dataset
 from tfexport.engines.plans import build_plan
 from tfexport.engines.toolchain import Toolchain
+from tfexport.export.exporter import LastGraph
 from tfexport.graph.simulation.sessions import open_graph
 from tfexport.models.original import Original
 from tfexport.runtime.loading import open_onnx, open_plan
@@ -32,6 +33,7 @@ class Workshop:
 
     def __init__(self, models: Mapping[str, Original], job: pipeline.Job, device: Device, journal: Journal) -> None:
         self._models, self._job, self._device, self._journal = models, job, device, journal
+        self._traced = LastGraph()
         self._graphs = lru_cache(_GRAPHS_KEPT)(lambda candidate: self._finished(candidate).onnx)
 
     @property
@@ -68,7 +70,7 @@ class Workshop:
         job, scales = replace(self._job, toolchain=self.toolchain(candidate)), ("scales", candidate.graph_name)
         if job.quantization and (path := self._journal.path(scales)).exists():
             job = replace(job, quantization=replace(job.quantization, source=read_calibration(path), qat=False))
-        exported = pipeline.export(pipeline.Loaded(job, self._models[candidate.model], candidate.graph))
+        exported = pipeline.export(pipeline.Loaded(job, self._models[candidate.model], candidate.graph), self._traced)
         finished = pipeline.finish(replace(exported, job=replace(job, dataset=checked_on or job.dataset)))
         if finished.quantized:
             self._journal.write(scales, finished.quantized.file)
