@@ -19,6 +19,7 @@ from tfexport.artifact.contract import Preprocessing
 from tfexport.core.images import find_files, read_image
 from tfexport.models.yolo.untrained import untrained_network
 from tfexport.runtime import oriented
+from tfexport.runtime.masks import window
 from tfexport.runtime.preprocessing import CentreCrop
 
 WITH_BOXES = [kind for kind in trained.KINDS if kind not in ("classify", "detect")]
@@ -66,8 +67,10 @@ def test_results_are_ultralytics_own_in_the_frames_pixels(learned, kind, tmp_pat
         if kind == "pose":
             np.testing.assert_allclose(ours.keypoints, result.keypoints.data, atol=0.02)
         if kind == "segment" and len(ours):
-            masks = result.masks.data.numpy() > 0
-            assert ((ours.masks & masks).sum((1, 2)) / (ours.masks | masks).sum((1, 2)) > 0.97).all()
+            for mask, other, box in zip(ours.masks, result.masks.data.numpy() > 0, ours.xyxy, strict=True):
+                inside = window(box + np.array([0, 0, -0.5, -0.5]))  # releases differ in the pixels that an edge cuts
+                assert (mask & other)[inside].sum() / (mask | other)[inside].sum() > 0.97
+                assert mask.sum() == mask[window(box)].sum()
 
 
 def test_a_classifier_gives_ultralytics_probabilities(learned):

@@ -21,6 +21,7 @@ def set_up_once():
             patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(functools.cache(ONNXRegistry.from_torchlib)))
         if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have workers of their own
             import onnxruntime as ort
+            import torch
 
             def one_thread(make=ort.SessionOptions):
                 options = make()
@@ -28,6 +29,7 @@ def set_up_once():
                 return options
 
             patch.setattr(ort, "SessionOptions", one_thread)
+            patch.setattr(torch, "set_num_threads", lambda _: None)  # Ultralytics takes every core, for good
         yield
 
 
