@@ -61,9 +61,10 @@ def test_the_student_is_the_graph_that_gets_written(fp16, observed, folder):
     model, region, blocks = observed
     scales, groups = Recipe(region, FORMATS["int8"], blocks).scales({}), region.groups
     student, pixels = Student(groups, scales, CPU), next(pixels_of(load_dataset(folder).samples, fp16.contract))
-    for parameter in (*student.parameters["weights"], *student.parameters["biases"]):
-        parameter.data.normal_(0, 5, generator=torch.Generator().manual_seed(0))
-    student.round_weights()
+    for name, own in student.parameters.items():
+        for kind in own.keys() - {"scales"}:
+            own[kind].data.normal_(0, 5, generator=torch.Generator().manual_seed(0))
+        student.settle(name)
     found = network.Network(as_fp32(model), CPU).run(torch.from_numpy(pixels), {}, student.step)[1:]
     simulator = Simulator(fp16, FORMATS["int8"], "cpu", silent)
     written, before = (

@@ -1,9 +1,14 @@
-"""The training loop, and the loss: objects' logits and edges, and a little of all that the last layers give."""
+"""The training loop, and the loss: objects' logits and edges, and a little of all that the last layers give.
+
+The layers settle one by one, from the image onwards. Rounding gives each a lasting error, which its least change
+redraws, so the layers after it can make up for that only once it stands still.
+"""
 
 import math
 import time
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from torch import Tensor
@@ -24,7 +29,7 @@ from tfexport.runtime.layouts import feed
 STEPS = 4000
 SECONDS = 15 * 60  # on a slow machine, the schedule runs by the clock instead
 RATES = {"weights": 0.05, "biases": 0.005, "scales": 0.003}
-_ROUNDED_FROM = 0.85  # of the schedule
+_FIRST_SETTLES = 0.2  # of the schedule
 _WARM_UP = 20  # steps
 _OVERALL = 4
 _FEW_OBJECTS = 10  # an image with less than this weight counts for less
@@ -37,25 +42,30 @@ def distil(
     device = torch.device("cuda", simulator.card.index) if simulator.card and on_gpu else torch.device("cpu")
     contract, network = simulator.contract, Network(as_fp32(simulator.model), device)
     student = Student(groups, scales, device)
-    kinds = [{"params": it, "kind": kind} for kind, it in student.parameters.items()]
-    optimizer = torch.optim.Adam(kinds, betas=(0.9, 0.99), eps=1e-12, fused=True)
-    parameters, start, steps = [it for kind in student.parameters.values() for it in kind], time.monotonic(), 0
+    ends = dict(zip(student.parameters, np.linspace(1, _FIRST_SETTLES, len(student.parameters))[::-1], strict=True))
+    parts = [
+        {"params": [it], "kind": kind, "reader": name} for name in ends for kind, it in student.parameters[name].items()
+    ]
+    optimizer = torch.optim.Adam(parts, betas=(0.9, 0.99), eps=1e-12, fused=True)
+    parameters, start, steps = [it for own in student.parameters.values() for it in own.values()], time.monotonic(), 0
     for pixels in views(samples, contract):
         if (done := max(steps / STEPS, (time.monotonic() - start) / SECONDS)) >= 1:
             break
         simulator.progress("Training, in percent", int(100 * done), 100)
         steps += 1
-        if done > _ROUNDED_FROM:
-            student.round_weights()
-        for kind in optimizer.param_groups:
-            kind["lr"] = RATES[kind["kind"]] * min(steps / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+        for part in optimizer.param_groups:
+            if (own := done / ends[part["reader"]]) >= 1:
+                student.settle(part["reader"])
+            part["lr"] = RATES[part["kind"]] * min(steps / _WARM_UP, 1) * (1 + math.cos(math.pi * own)) / 2
         x = torch.from_numpy(feed(contract, pixels)[contract.input.name]).to(device)
         x, picked = x.float() if x.is_floating_point() else x, dict[ir.Node, Tensor]()
         with torch.no_grad():
             expected = network.run(x, picked)
         with torch.enable_grad():
             optimizer.zero_grad()
-            _loss(network.run(x, picked, student.step), expected, contract).backward()
+            if not (loss := _loss(network.run(x, picked, student.step), expected, contract)).requires_grad:
+                break  # all that bears on the results has settled
+            loss.backward()
         if torch.nn.utils.get_total_norm([it.grad for it in parameters if it.grad is not None]).isfinite():
             optimizer.step()
     where = str(simulator.card) if on_gpu else "the CPU"

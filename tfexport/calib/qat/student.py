@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tfexport.artifact.quantization import LayerScales, TrainedWeights
 from tfexport.calib.formats import FORMATS
-from tfexport.calib.layers import Layer
+from tfexport.calib.layers import Layer, Reader
 from tfexport.calib.qat.network import Operands, compute
 from tfexport.calib.region import Group
 from tfexport.calib.scales import as_scale, halves
@@ -63,7 +63,6 @@ class _Weights:
         return self._output_mean - (weight.sum(dim=2) * self._mean).sum(dim=1) + self.shift * self._bias_unit
 
     def round(self) -> tuple[Array, Array]:
-        """From here on, only the bias learns."""
         if self._rounded is None:
             self._rounded = rounded, steps = FORMATS["int8"].quantize_rows(self.weight.detach().cpu().numpy())
             self._weight = self._tensor(rounded * steps[:, None, None].astype(np.float32))
@@ -87,14 +86,22 @@ class Student:
     def __init__(self, groups: Sequence[Group], scales: Scales, device: torch.device) -> None:
         self._scales = scales
         self._readers = {it.node.name: (it, group) for group in groups for it in group.readers if it.name in scales}
-        self._growth = {group: torch.zeros((), device=device) for _, group in self._readers.values()}  # its logarithm
-        layers = (it for it, _ in self._readers.values() if isinstance(it, Layer))
-        self._weights = {it.name: _Weights(it, scales[it.name], device) for it in layers}
-        self.parameters = {
-            "weights": [it.change.requires_grad_() for it in self._weights.values()],
-            "biases": [it.shift.requires_grad_() for it in self._weights.values()],
-            "scales": [it.requires_grad_() for it in self._growth.values()],
-        }
+        self._growth: dict[Group, Tensor] = {}  # the logarithm of each scale's
+        self._weights: dict[str, _Weights] = {}
+        self.parameters: dict[str, dict[str, Tensor]] = {}  # for each reader, from the image onwards
+        for node in groups[0].readers[0].node.graph or ():
+            if node.name in self._readers:
+                self._add(*self._readers[node.name], device)
+
+    def _add(self, reader: Reader, group: Group, device: torch.device) -> None:
+        own = self.parameters[reader.name] = {}
+        if group not in self._growth:
+            own["scales"] = self._growth[group] = torch.zeros((), device=device)
+        if isinstance(reader, Layer):
+            weights = self._weights[reader.name] = _Weights(reader, self._scales[reader.name], device)
+            own.update(weights=weights.change, biases=weights.shift)
+        for parameter in own.values():
+            parameter.requires_grad_()
 
     def step(self, node: ir.Node, operands: Operands) -> Sequence[Tensor]:
         if node.name not in self._readers:
@@ -106,9 +113,12 @@ class Student:
             return [weights.apply(node, operands[0], operands[2] if len(operands) > 2 else None)]
         return compute(node, operands)
 
-    def round_weights(self) -> None:
-        for weights in self._weights.values():
-            weights.round()
+    def settle(self, name: str) -> None:
+        """The reader's weights are rounded, and it learns no more."""
+        if name in self._weights:
+            self._weights[name].round()
+        for parameter in self.parameters[name].values():
+            parameter.requires_grad_(False)
 
     def scales(self) -> Scales:
         return {
