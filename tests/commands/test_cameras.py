@@ -93,3 +93,13 @@ def test_a_set_of_two_models_is_refused(artifact, learned):
 
 def test_a_classifier_is_built_at_its_training_size(learned, tmp_path):
     assert tfexport.export_onnx(learned("classify").model, out=tmp_path).onnx.name == "classify-96x96-fp16.onnx"
+
+
+def test_a_portrait_camera_must_be_meant(cli, checkpoint, tmp_path):
+    for command in (["export"], ["inspect"], ["tune", "--data", tmp_path]):
+        result = cli(*command, checkpoint, "--source-size", "1920x1080")
+        assert result.exit_code == 2 and "write 1080x1920" in " ".join(result.output.split())
+    with pytest.raises(tfexport.BadInput, match="taller than it is wide"):
+        tfexport.export_onnx(checkpoint, source_size="1080x1920", portrait=True)
+    upright = tfexport.export_onnx(checkpoint, imgsz=128, source_size="1920x1080", portrait=True)
+    assert str(upright.record.contract.size) == "128x96"

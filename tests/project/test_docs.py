@@ -4,9 +4,12 @@ import re
 import shlex
 import shutil
 
+import cv2
+
+from tests.commands.test_predict import film
 from tests.support import networks
 from tests.support.paths import ROOT
-from tfexport.core.images import stock_photographs
+from tfexport.core.images import read_image, stock_photographs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -16,6 +19,7 @@ def test_examples(cli, tmp_path):
     network.names = ["person", "bus", "tie"]
     networks.save(network, tmp_path / "yolo11n.pt")
     shutil.copytree(stock_photographs()[0].parent, tmp_path / "photos")
+    film(tmp_path / "street.avi", cv2.resize(read_image(stock_photographs()[0]), (160, 120)), 2)
     commands = 0
     for page in PAGES:
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):

@@ -13,7 +13,7 @@ from tfexport.core.errors import BadInput
 from tfexport.core.keywords import PredictKeywords
 
 _FLAGS = flags.Flags(PredictKeywords)
-_SOURCES = "Images, videos, folders of them, or a camera's index, after any further artifacts of a set."
+_SOURCES = "Images, videos, folders, globs, .txt lists or a camera's index, after any further artifacts of a set."
 
 
 @_FLAGS

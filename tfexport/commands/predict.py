@@ -20,12 +20,13 @@ from tfexport.core.images import Image
 from tfexport.core.keywords import DetectKeywords, PredictKeywords
 from tfexport.core.options import Classes, StrPath
 from tfexport.core.progress import silent
-from tfexport.data.frames import Frame, Input, find_inputs, read_frames
+from tfexport.data.frames import Frame, Input, read_frames
 from tfexport.data.predictions.folder import taking_turn
 from tfexport.data.predictions.outputs import Outputs
+from tfexport.data.sources import find_inputs
 from tfexport.runtime.detector import Detector
 
-Source = StrPath | int  # a file, a folder, or a camera's index
+Source = StrPath | int  # a file, a folder, a glob, a list, or a camera's index
 
 
 @dataclass

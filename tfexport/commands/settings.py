@@ -25,6 +25,7 @@ from tfexport.core.options import (
     NmsOptions,
     Precision,
     Size,
+    SizeLike,
     require_choice,
 )
 from tfexport.core.progress import silent
@@ -45,7 +46,7 @@ def graphs(
         options.get("precision", "fp16"),
         options.get("batch"),
     )
-    frames: list[Size | None] = [Size.parse(it, of_frames=True) for it in options.get("source_size") or ()]
+    frames: list[Size | None] = [*cameras(options.get("source_size") or (), options.get("portrait"))]
     if in_graph and not frames:
         raise BadInput("--letterbox-in-graph needs the frames' size.", "Add --source-size, such as 1080x1920.")
     found = []
@@ -66,6 +67,23 @@ def graphs(
             )
         )
     return list(dict.fromkeys(found))
+
+
+def cameras(given: Sequence[SizeLike], portrait: bool | None) -> list[Size]:
+    """People name a camera by its width first, so a size that is taller than wide must be meant."""
+    sizes = [Size.parse(it, of_frames=True) for it in given]
+    tall = next((it for it in sizes if it.height > it.width), None)
+    if tall and not portrait:
+        raise BadInput(
+            f"--source-size {tall} is a portrait camera, since the height comes first.",
+            f"For a landscape one, write {tall.width}x{tall.height}. If it is upright, add --portrait.",
+        )
+    if portrait and not tall:
+        raise BadInput(
+            "--portrait needs a --source-size that is taller than it is wide.",
+            "Write the height first, as in 1920x1080, or leave --portrait out.",
+        )
+    return sizes
 
 
 def graphs_for(model: "Original", options: BuildSetKeywords) -> list[GraphOptions]:

@@ -16,7 +16,7 @@ from tfexport.core.errors import BadInput
 from tfexport.core.files import user_path
 from tfexport.core.keywords import BuildSetKeywords, TuneKeywords
 from tfexport.core.machine import describe_cpu
-from tfexport.core.options import DEFAULT_MAX_LOSS, DEFAULT_OUT, EIGHT_BITS, GraphOptions, Size
+from tfexport.core.options import DEFAULT_MAX_LOSS, DEFAULT_OUT, EIGHT_BITS, GraphOptions
 from tfexport.core.progress import silent
 from tfexport.core.sources import ModelLike
 from tfexport.data.datasets import Dataset, load_dataset
@@ -44,10 +44,10 @@ def tune(models: ModelLike | Sequence[ModelLike], **options: Unpack[TuneKeywords
     if options.get("data") is None:
         raise BadInput("tune needs --data.", "Pass typical images: a folder, a data.yaml or a COCO JSON file.")
     sizes = [it] if (it := options.get("imgsz")) is not None else []
-    for_graphs = cast(BuildSetKeywords, {**options, "imgsz": sizes, "source_size": [], "calib": None})
+    for_graphs = cast(BuildSetKeywords, {**options, "imgsz": sizes, "source_size": [], "portrait": None, "calib": None})
     first, out = next(iter(sources)), user_path(options.get("out") or DEFAULT_OUT)
     graph, builder = settings.first_graph(for_graphs, sources[first]), settings.builder_options(options)
-    camera = Size.parse(it, of_frames=True) if (it := options.get("source_size")) else None
+    cameras = settings.cameras([it] if (it := options.get("source_size")) else [], options.get("portrait"))
     dataset, gpu = load_dataset(options.get("data")), gpus.choose(device := options.get("device"))
     toolchain, notes = tune_options.toolchain_for(options, graph, gpu)
     precisions, images = tune_options.precisions_for(options, toolchain, gpu is not None), halves.halves(dataset)
@@ -78,7 +78,7 @@ def tune(models: ModelLike | Sequence[ModelLike], **options: Unpack[TuneKeywords
     judge = accuracy.Judge(images, metric, lambda: open_reference(loaded[first], contracts[first]), progress)
     plain = candidates.Candidate(first, replace(graphs[first], optimize=False), builder)
     trials = Trials(Workshop(loaded, job, device, journal), judge, journal, progress, plain)
-    frame = camera or candidates.typical_frame(images["choosing"].samples)
+    frame = cameras[0] if cameras else candidates.typical_frame(images["choosing"].samples)
     ladders = {name: candidates.ladders(it, graphs[name].size, frame) for name, it in loaded.items()}
     search = Search(trials, goal, ladders, precisions)
 

@@ -26,7 +26,7 @@ def graph_options(options: Mapping[str, Any], contract: Contract, info: GraphInf
         "agnostic_nms": bool(nms and nms.agnostic),
         **{name: getattr(nms, name, None) for name in ("conf", "iou", "max_det")},
         **dict.fromkeys(("source_size", "calib", "max_loss", "keep_float", "imports")),
-        "qat": False,
+        **dict.fromkeys(("qat", "portrait"), False),
     }
     asked = {name: tuple(it) if isinstance(it, list) else it for name, it in options.items()}
     asked |= {name: tuple(map(Size.parse, asked.get(name) or ())) for name in ("imgsz", "sizes")}

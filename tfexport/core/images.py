@@ -31,7 +31,7 @@ def read_image(path: Path, grey: bool = False) -> Image:
 
 def decode_image(data: bytes, name: str, grey: bool = False) -> Image:
     """Upright 8-bit BGR, or one grey plane."""
-    return _eight_bits(_decode(data, name, _upright(grey)), name, None)
+    return eight_bits(_decode(data, name, _upright(grey)), name, None)
 
 
 def image_size(path: Path) -> tuple[int, int]:
@@ -54,7 +54,7 @@ def read_for_model(path: Path, channels: int, pixel_range: PixelRange | None = N
         raise BadInput(f"{name} has more pages than the model's {channels} bands.", _bands_remedy(channels))
     image = np.dstack([image, *pages]) if pages else image
     require_bands(name, image, channels)
-    return _eight_bits(image, name, pixel_range)
+    return eight_bits(image, name, pixel_range)
 
 
 def require_bands(name: str, image: NDArray[Any], channels: int) -> None:
@@ -102,7 +102,7 @@ def _decoding(name: str) -> Iterator[None]:
             raise MemoryError from error
 
 
-def _eight_bits(image: NDArray[Any], name: str, pixel_range: PixelRange | None) -> Image:
+def eight_bits(image: NDArray[Any], name: str, pixel_range: PixelRange | None) -> Image:
     if image.dtype == np.uint8:
         return image
     if pixel_range:

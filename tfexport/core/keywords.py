@@ -44,7 +44,10 @@ _TRIED = {
 _QAT = Flag(PRECISION, "With --int8: train on --calib, with no labels, for up to 15 minutes.")
 _BATCH = Flag(SHAPE, "Images in each run of the network. Default: 1.")
 _SIZE = Flag(SHAPE, "640, or 384x640 with the height first. Default: the training size.", metavar="SIZE")
-_CAMERA = Flag(SHAPE, "A camera's size, such as 1080x1920: use the smallest shape that fits it.", metavar="SIZE")
+_CAMERA = Flag(
+    SHAPE, "A camera's HEIGHTxWIDTH, such as 1080x1920: use the smallest shape that fits it.", metavar="SIZE"
+)
+_PORTRAIT = Flag(SHAPE, "The camera of --source-size is taller than it is wide.")
 
 
 class CommonKeywords(TypedDict, total=False):
@@ -126,11 +129,13 @@ class OneGraphKeywords(PipelineKeywords, total=False):
 class OneSizeKeywords(TypedDict, total=False):
     imgsz: Annotated[SizeLike | None, _SIZE]
     source_size: Annotated[SizeLike | None, _CAMERA]
+    portrait: Annotated[bool | None, _PORTRAIT]
 
 
 class SizesKeywords(TypedDict, total=False):
     imgsz: Annotated[Sequence[SizeLike] | None, _SIZE]
     source_size: Annotated[Sequence[SizeLike] | None, _CAMERA]
+    portrait: Annotated[bool | None, _PORTRAIT]
 
 
 class StoreKeywords(TypedDict, total=False):
@@ -176,6 +181,7 @@ class TuneKeywords(GraphKeywords, ModelKeywords, BuilderKeywords, StoreKeywords,
     source_size: Annotated[
         SizeLike | None, Flag(SHAPE, "A camera's size, whose shape is tried. Default: as in --data.", metavar="SIZE")
     ]
+    portrait: Annotated[bool | None, _PORTRAIT]
     batch: Annotated[int | None, _BATCH]
     precisions: Annotated[Sequence[Precision] | None, Flag(PRECISION, switches=_TRIED)]
     calib: Annotated[StrPath | None, Flag(PRECISION, "Images or a video to calibrate on. Default: half of --data.")]

@@ -1,4 +1,4 @@
-"""What each SOURCE means, and its frames."""
+"""The inputs of `predict`, and their frames."""
 
 import itertools
 import os
@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 
 from tfexport.core.errors import BadInput
-from tfexport.core.files import require_file, user_path
-from tfexport.core.images import IMAGE_SUFFIXES, Image, find_files, read_for_model, require_bands
+from tfexport.core.files import require_file
+from tfexport.core.images import Image, read_for_model, require_bands
 from tfexport.core.options import PixelRange
 from tfexport.core.prefetch import ahead
 
@@ -23,7 +23,6 @@ FRAME_NUMBER = r"[0-9]{6,}"  # as a video's label files are named
 _COUNTED = (".avi", ".m4v", ".mov", ".mp4")  # these store their frame count; others estimate it
 _MAX_FRAME_PIXELS = 2**26  # twice 8K; a dozen frames are in flight
 _DECODERS = min(os.cpu_count() or 1, 6)
-_KINDS = "A source is an image, a video, a folder of them, or a camera's index such as 0."
 
 
 @dataclass(frozen=True)
@@ -48,25 +47,6 @@ class Frame:
     index: int = 0
     rate: float = 0  # frames per second
     count: int = 1  # frames in its input; 0 if unknown
-
-
-def find_inputs(sources: Sequence[str], out: Path) -> list[Input]:
-    found: dict[Path | int, PurePath] = {}
-    for source in sources:
-        path = user_path(source)
-        if path.is_dir():
-            files = find_files(path, IMAGE_SUFFIXES | VIDEO_SUFFIXES, skip=out)
-            if not files:
-                raise BadInput(f"{path} has no images or videos.", _KINDS)
-            found.update({file: file.relative_to(path).with_suffix("") for file in files})
-        elif path.exists():
-            require_file(path)
-            found[path] = PurePath(path.stem)
-        elif source.isdecimal() and len(source) < 4:
-            found[int(source)] = PurePath(f"camera{source}")
-        else:
-            raise BadInput(f"{source} does not exist.", _KINDS)
-    return [Input(origin, stem) for origin, stem in found.items()]
 
 
 def with_distinct_stems(inputs: Sequence[Input], taken: Iterable[str] = ()) -> list[Input]:

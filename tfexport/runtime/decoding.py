@@ -18,14 +18,15 @@ def decode(
 ) -> Detections:
     """The result shares no memory with the prediction."""
     if prediction.selected is not None and contract.nms and postprocess.is_done_by(contract.nms):
-        return _boxes(prediction.selected, transform.in_input)
+        return _boxes(prediction.selected, transform.in_input, contract)
     rows = postprocess(prediction.candidates, contract.head)
-    found, finish = _boxes(rows, transform), _EXTRAS.get(contract.head.task)
+    found, finish = _boxes(rows, transform, contract), _EXTRAS.get(contract.head.task)
     return finish(found, rows, prediction, transform, contract.head) if finish else found
 
 
-def _boxes(rows: Rows, transform: FrameTransform) -> Detections:
-    return Detections(transform.to_frame(rows[:, :4]), rows[:, 4].copy(), rows[:, 5].astype(np.int64), transform.size)
+def _boxes(rows: Rows, transform: FrameTransform, contract: Contract) -> Detections:
+    found = transform.to_frame(rows[:, :4]), rows[:, 4].copy(), rows[:, 5].astype(np.int64)
+    return Detections(*found, transform.size, names=contract.names, channels=contract.channels)
 
 
 def _masks(found: Detections, rows: Rows, prediction: Prediction, transform: FrameTransform, head: Head) -> Detections:

@@ -1,16 +1,21 @@
 """What a detector finds in one frame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfexport.runtime import masks, oriented
+from tfexport.core.errors import BadInput
+from tfexport.core.images import Image
+from tfexport.runtime import drawing, inputs, masks, oriented
+from tfexport.runtime.letterbox import checked
+from tfexport.runtime.to_supervision import to_supervision
 
 _FOR_EACH = ("xyxy", "confidence", "class_id", "keypoints", "xywhr", "mask_patches")
+_OF_ULTRALYTICS = {"boxes": "xyxy, confidence and class_id", "obb": "xywhr", "probs": "probabilities"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,19 @@ class Detections:
     xywhr: NDArray[np.float32] | None = None  # centre, size, and clockwise angle in radians
     mask_patches: NDArray[np.object_] | None = None  # for each, a boolean array from its box's corner, rounded up
     probabilities: NDArray[np.float32] | None = None  # a classifier's, for every class
+    names: Sequence[str] = field(default=(), repr=False)  # of all the model's classes
+    channels: int = field(default=3, repr=False)  # of the frames that the model takes
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Code for Ultralytics' results asks with `hasattr`, and would take an AttributeError for no boxes."""
+            if name in _OF_ULTRALYTICS:
+                raise BadInput(
+                    f"this is tfexport's result for one frame, not Ultralytics', and has no `{name}`.",
+                    f"Read {_OF_ULTRALYTICS[name]}. For supervision, call its to_supervision().",
+                )
+            return object.__getattribute__(self, name)
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -47,9 +65,24 @@ class Detections:
             mask[masks.window(box)] = patch
         return whole
 
-    def as_dicts(self, names: Sequence[str]) -> list[dict[str, Any]]:
+    def plot(self, frame: Any) -> Image:
+        """A BGR copy of the frame that it is for, with all that was found drawn in."""
+        pixels = checked(inputs.as_frame(frame, self.channels))
+        if pixels.shape[:2] != self.frame_size:
+            raise BadInput(
+                f"the result is for a frame of {self.frame_size} pixels, and this one has {pixels.shape[:2]}.",
+                "Pass the frame that the detector was given.",
+            )
+        drawing.draw(picture := drawing.as_picture(pixels).copy(), self, self.names)
+        return picture
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, with `class_name` and any `xyxyxyxy` or `keypoints` in its `data`."""
+        return to_supervision(self)
+
+    def as_dicts(self, names: Sequence[str] | None = None) -> list[dict[str, Any]]:
         """One mapping for each detection, ready for JSON."""
-        classes = self.class_id.tolist()
+        classes, names = self.class_id.tolist(), names or self.names
         columns: dict[str, Any] = {"name": [names[it] for it in classes], "class_id": classes}
         columns.update(confidence=_rounded(self.confidence, 5), xyxy=_rounded(self.xyxy, 2))
         if self.keypoints is not None:

@@ -1,7 +1,7 @@
 """The public runtime."""
 
 import weakref
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, overload
 
@@ -11,7 +11,7 @@ from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
 from tfexport.core.keywords import DetectKeywords, require_known
 from tfexport.core.options import Device, StrPath
-from tfexport.runtime import streaming
+from tfexport.runtime import inputs, streaming
 from tfexport.runtime.detections import Detections
 from tfexport.runtime.loading import open_artifact
 from tfexport.runtime.nms import PostprocessOptions
@@ -22,9 +22,9 @@ from tfexport.runtime.sets import MultiSizePool
 class Detector:
     """Finds objects with an `.engine` or `.onnx` artifact. Any number of threads may share one.
 
-    A frame is a uint8 array of any size, [H, W, 3] BGR or [H, W] grey. An engine also takes a GPU array
-    (`__cuda_array_interface__`) of its input's own size. Given a list of artifacts of one model, the detector
-    sends each frame to the size that fits it best.
+    A frame is a uint8 array of any size, [H, W, 3] BGR or [H, W] grey; an image's path; a Pillow image; or a tensor on
+    the CPU. An engine also takes a GPU array (`__cuda_array_interface__`) of its input's own size. Given a list of
+    artifacts of one model, the detector sends each frame to the size that fits it best.
     """
 
     def __init__(self, artifact: StrPath | Runner | Sequence[StrPath], device: Device = None) -> None:
@@ -37,32 +37,41 @@ class Detector:
         self._close = weakref.finalize(self, self._pools.close)
 
     @overload
-    def __call__(self, frames: Image, **options: Unpack[DetectKeywords]) -> Detections: ...
+    def __call__(self, frames: Image | StrPath, **options: Unpack[DetectKeywords]) -> Detections: ...
     @overload
-    def __call__(self, frames: Sequence[Image], **options: Unpack[DetectKeywords]) -> list[Detections]: ...
+    def __call__(self, frames: list[Any] | tuple[Any, ...], **options: Unpack[DetectKeywords]) -> list[Detections]: ...
+    @overload
+    def __call__(self, frames: Any, **options: Unpack[DetectKeywords]) -> Any: ...
     def __call__(self, frames: Any, **options: Unpack[DetectKeywords]) -> Detections | list[Detections]:
-        """Detect in one frame, or in a list of any length.
+        """Detect in one frame, or in a list or a stack of any length.
 
         Options: `conf=0.25`, `iou=0.7`, `classes=None` (indices or names), `max_det=300`, `agnostic_nms=False`.
         An artifact with NMS in its graph has its own defaults.
         """
         postprocess = self._postprocess(options)
-        if not isinstance(frames, list | tuple):
+        if not inputs.is_several(frames):
             return self._detect([frames], postprocess)[0]
         if len(frames) <= (self.contract.batch if len(self.contracts) == 1 else 1):
-            return self._detect(frames, postprocess) if frames else []
-        return list(streaming.stream(self._pools, frames, postprocess))
+            return self._detect(frames, postprocess) if len(frames) else []
+        return list(streaming.stream(self._pools, self._read(frames), postprocess))
 
     def stream(self, frames: Iterable[Any], **options: Unpack[DetectKeywords]) -> Generator[Detections, None, None]:
         """Yield each frame's detections in order, with the options of a call.
 
         `frames` is read on another thread, at most four batches ahead.
         """
-        if len(getattr(frames, "shape", ())) in (2, 3):
-            raise BadInput("stream() was given a single frame.", "Pass an iterable of frames, or call the detector.")
-        yield from streaming.stream(self._pools, frames, self._postprocess(options))
+        if inputs.is_single(frames):
+            raise BadInput(
+                "stream() was given a single frame or path.",
+                "Pass an iterable of frames, or call the detector. tfexport.predict takes videos and folders.",
+            )
+        yield from streaming.stream(self._pools, self._read(frames), self._postprocess(options))
 
-    def _detect(self, frames: Sequence[Any], postprocess: PostprocessOptions) -> list[Detections]:
+    def _read(self, frames: Iterable[Any]) -> Iterator[Any]:
+        return (inputs.as_frame(it, self.contract.channels) for it in frames)
+
+    def _detect(self, given: Iterable[Any], postprocess: PostprocessOptions) -> list[Detections]:
+        frames = list(self._read(given))
         pool = self._pools.choose(frames[0])
         worker = pool.take()
         try:

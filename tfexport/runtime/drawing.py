@@ -3,6 +3,7 @@
 import colorsys
 import itertools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 
 from tfexport.core.images import Image
 from tfexport.runtime import masks, oriented
-from tfexport.runtime.detections import Detections
+
+if TYPE_CHECKING:
+    from tfexport.runtime.detections import Detections
 
 Colour = tuple[int, int, int]
 
@@ -33,7 +36,7 @@ def as_picture(frame: Image) -> Image:
     )
 
 
-def draw(frame: Image, found: Detections, names: Sequence[str], colour: Colour | None = None) -> None:
+def draw(frame: Image, found: "Detections", names: Sequence[str], colour: Colour | None = None) -> None:
     """Draw on a BGR frame in place: in one colour, or in one for each class."""
     line = max(round(sum(frame.shape[:2]) / 700), 1)
     scale, weight = max(line / 4, 0.4), max(line // 2, 1)

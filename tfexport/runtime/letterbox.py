@@ -75,7 +75,7 @@ class Preprocessor:
         self._converted: Image | None = None
 
     def draw(self, frame: Image) -> FrameTransform:
-        return self._seen(self._fit(self._with_our_channels(_checked(frame))))
+        return self._seen(self._fit(self._with_our_channels(checked(frame))))
 
     def filled(self) -> FrameTransform:
         """The transform of a frame that is the input itself."""
@@ -124,11 +124,11 @@ class Preprocessor:
         return self._converted
 
 
-def _checked(frame: object) -> Image:
+def checked(frame: object) -> Image:
     if not isinstance(frame, np.ndarray):
         hint = " (cv2.imread returns None for a file that it cannot read)" if frame is None else ""
         raise BadInput(
-            f"a frame must be a NumPy array, not {type(frame).__name__}{hint}.",
+            f"a frame is an array, a tensor, a Pillow image or a path, not {type(frame).__name__}{hint}.",
             "Pass uint8 BGR pixels, as cv2.imread returns them.",
         )
     if frame.dtype != np.uint8:

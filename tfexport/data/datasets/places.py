@@ -43,19 +43,25 @@ class Places:
 
     def _listed(self, listing: Path) -> list[Path]:
         images, roots = [], list(dict.fromkeys([listing.parent, *self._roots]))
-        for number, line in enumerate(read_text(listing, _MAX_LIST_MEGABYTES).splitlines(), 1):
-            if name := line.strip().strip('"'):  # Windows' "Copy as path" adds quotes
-                image = written_path(name)
-                # CVAT starts each line with data/, a folder that its export does not have.
-                names = [image, image.relative_to("data")] if image.parts[:1] == ("data",) else [image]
-                found = next(filter(Path.exists, _candidates(roots, names)), None)
-                if found is None or image.suffix.lower() not in IMAGE_SUFFIXES:
-                    raise BadInput(
-                        f"{listing}, line {number}: there is no image {name[:200]}.",
-                        "List one image on each line, relative to the list.",
-                    )
-                images.append(found)
+        for number, name in listed_names(listing):
+            image = written_path(name)
+            # CVAT starts each line with data/, a folder that its export does not have.
+            names = [image, image.relative_to("data")] if image.parts[:1] == ("data",) else [image]
+            found = next(filter(Path.exists, _candidates(roots, names)), None)
+            if found is None or image.suffix.lower() not in IMAGE_SUFFIXES:
+                raise BadInput(
+                    f"{listing}, line {number}: there is no image {name[:200]}.",
+                    "List one image on each line, relative to the list.",
+                )
+            images.append(found)
         return images
+
+
+def listed_names(listing: Path) -> Iterator[tuple[int, str]]:
+    """Each with its line's number."""
+    for number, line in enumerate(read_text(listing, _MAX_LIST_MEGABYTES).splitlines(), 1):
+        if name := line.strip().strip('"'):  # Windows' "Copy as path" adds quotes
+            yield number, name
 
 
 def _candidates(roots: Sequence[Path], names: Sequence[Path]) -> Iterator[Path]:
