@@ -39,6 +39,10 @@ def detections(checkpoint, frames, class_id, **options):
         return detector(frames, classes=class_id)
 
 
+def still_found(expected, found):
+    return sum((of_boxes(*pair) >= 0.5).any(axis=1).sum() for pair in zip(expected, found, strict=True))
+
+
 with scratch() as name:
     folder, targets = Path(name), Targets("FP32")
     root = shapes.generate(folder / "other", train=400, val=200, seed=1).parent
@@ -47,8 +51,15 @@ with scratch() as name:
         for class_id, shape in enumerate(shapes.NAMES):
             calib, common = without(class_id, root, folder / shape), {"imgsz": "64x96", "out": folder}
             expected = detections(checkpoint, frames, class_id, precision="fp32", **common)
-            found = detections(checkpoint, frames, class_id, precision="int8", calib=calib, **common)
             count = sum(map(len, expected))
-            kept = sum((of_boxes(*pair) >= 0.5).any(axis=1).sum() for pair in zip(expected, found, strict=True))
+            kept = still_found(
+                expected, detections(checkpoint, frames, class_id, precision="int8", calib=calib, **common)
+            )
             targets.row(f"{model}, no {shape}", count, kept, f"{kept / count:.0%}", ">= 90%", kept >= 0.9 * count)
+            if kept < 0.9 * count:  # a class whose scores lie at the threshold loses as many with any images
+                calib = without(len(shapes.NAMES), root, folder / "all")
+                kept = still_found(
+                    expected, detections(checkpoint, frames, class_id, precision="int8", calib=calib, **common)
+                )
+                targets.row("... calibrated on every shape", count, kept, f"{kept / count:.0%}", "", True)
 targets.finish()
