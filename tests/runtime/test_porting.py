@@ -135,6 +135,7 @@ def test_without_supervision_it_says_what_to_install(detector, frame, monkeypatc
 
 def test_the_manuals_recipe_counts_the_people_who_cross(yolo11n, photographs, tmp_path, monkeypatch):
     """Two people of the bus photograph slide from the left half into the right."""
+    pytest.importorskip("trackers")
     monkeypatch.chdir(tmp_path)
     people = cv2.resize(photographs[0][380:920, 30:370], None, fx=0.5, fy=0.5)
     writer = cv2.VideoWriter("street.avi", cv2.VideoWriter.fourcc(*"MJPG"), 30, (480, 270))

@@ -128,7 +128,7 @@ def checked(frame: object) -> Image:
     if not isinstance(frame, np.ndarray):
         hint = " (cv2.imread returns None for a file that it cannot read)" if frame is None else ""
         raise BadInput(
-            f"a frame is an array, a tensor, a Pillow image or a path, not {type(frame).__name__}{hint}.",
+            f"a frame is a NumPy array, a tensor, a Pillow image or a path, not {type(frame).__name__}{hint}.",
             "Pass uint8 BGR pixels, as cv2.imread returns them.",
         )
     if frame.dtype != np.uint8:
