@@ -4,7 +4,6 @@ import ast
 import contextlib
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args
 
@@ -15,6 +14,7 @@ from pydantic import ValidationError
 from tfexport.artifact.contract import Contract, Head, Preprocessing, Task, TensorSpec
 from tfexport.artifact.fitting import class_names
 from tfexport.core.errors import BadInput, TfexportError, summary
+from tfexport.core.installation import wheels
 from tfexport.core.options import DEFAULT_SIZE, MAX_BATCH_PIXELS, MAX_CLASSES, Precision, Size
 
 # What the first output holds for one image.
@@ -197,8 +197,7 @@ def _form(
 
 def _default_iou(metadata: Metadata) -> float:
     """A file records its release, but not its thresholds."""
-    release = tuple(map(int, re.findall(r"\d{1,6}", str(metadata.get("version")))[:3]))
-    return 0.5 if release > (8, 4, 190) else 0.7
+    return 0.5 if wheels.release(str(metadata.get("version"))) > (8, 4, 190) else 0.7
 
 
 def strides_of(size: Size, cells: float) -> tuple[int, ...]:

@@ -96,7 +96,7 @@ def _detect(
     with contextlib.suppress(*stops), contextlib.closing(detector.stream(pixels(), **detect)) as results:
         for found in results:
             frame = waiting.popleft()
-            outputs.write(frame, found, detector.names)
+            outputs.write(frame, found)
             run.frames += 1
             run.seconds = time.perf_counter() - start
             run.found.update(detector.names[class_id] for class_id in found.class_id)

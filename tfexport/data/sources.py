@@ -45,10 +45,14 @@ def _refuse_address(source: str) -> None:
 
 def _listed(listing: Path, out: Path) -> Iterator[Input]:
     """Lists are written from their own folder, and from the current one."""
+    elsewhere = not listing.parent.samefile(".")
     for number, name in listed_names(listing):
         _refuse_address(name)
         where, path = f"{listing}, line {number}", written_path(name)
-        beside, here = _files(path, out, listing.parent), _files(path, out)
+        beside, here = (
+            _files(path, out, listing.parent),
+            _files(path, out) if elsewhere and not path.is_absolute() else [],
+        )
         if not (beside or here):
             raise BadInput(f"{where}: there is no image or video {name[:200]}.", "List one source on each line.")
         if beside and here and not Path(beside[0].source).samefile(here[0].source):

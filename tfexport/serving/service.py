@@ -56,7 +56,7 @@ class Service:
             return
         try:
             results = self._detector([job.frame.result() for job in jobs], **jobs[0].options)
-            documents = [json.dumps(found.as_dicts(self._detector.names)) for found in results]
+            documents = [json.dumps(found.as_dicts()) for found in results]
         except Exception as error:  # whatever it is, a client is waiting for it
             if len(jobs) == 1:
                 jobs[0].result.set_exception(error)

@@ -1,7 +1,7 @@
 """What `predict` writes: JSON lines, annotated images and video, and YOLO labels."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import cv2
@@ -33,15 +33,15 @@ class Outputs:
             folder.claim(names + [name for item in folder.inputs if labels for name in label_names(folder.path, item)])
 
     @uninterrupted()  # a frame's files and its line go together
-    def write(self, frame: Frame, found: Detections, names: Sequence[str]) -> None:
-        item, drafts, result = frame.input, {}, _describe(frame, found, names)
+    def write(self, frame: Frame, found: Detections) -> None:
+        item, drafts, result = frame.input, {}, _describe(frame, found)
         if frame.index == 0:
             self.close()
         with writing(self._folder.path):
             if self._labels:
                 drafts[label_name(item, frame.index)] = self._draft(".txt", _yolo_text(found).encode())
             if self._pictures:
-                draw(picture := as_picture(frame.pixels), found, names)
+                draw(picture := as_picture(frame.pixels), found, found.names)
                 if item.moving:
                     self._add_to_video(frame, picture)
                 else:
@@ -87,13 +87,13 @@ class Outputs:
             ) from error
 
 
-def _describe(frame: Frame, found: Detections, names: Sequence[str]) -> dict[str, Any]:
+def _describe(frame: Frame, found: Detections) -> dict[str, Any]:
     return {
         "source": frame.input.source,
         "frame": frame.index,
         "height": frame.pixels.shape[0],
         "width": frame.pixels.shape[1],
-        "detections": found.as_dicts(names),
+        "detections": found.as_dicts(),
     }
 
 

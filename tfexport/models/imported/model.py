@@ -50,9 +50,8 @@ class ImportedModel(OnnxModel):
         self._converted = cache(lambda: freezing.in_our_opset(proto, name))
         _, self.own, self.whole = self._opened(self._image.shape[0], Size(*self._image.shape[2:]))
         self.keeps_proportions = not self._fixed_size and self.own.preprocessing.resize == "letterbox"
-        self.notes = [_CUT[bool(self.own.suppressed_at)]] * (self.whole is not self.own) + [
-            scales.KEPT
-        ] * self.quantized
+        self.notes = [_CUT[bool(self.own.suppressed_at)]] * (self.whole is not self.own)
+        self.notes += [scales.KEPT] * self.quantized
         layers = (int(found[1]) for it in proto.graph.node if (found := re.match(r"/model\.(\d{1,4})/", it.name)))
         self.head_name = self.head_name if (last := max(layers, default=None)) is None else f"model.{last}"
 
