@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tfexport.commands.inspect import inspect as inspect
     from tfexport.commands.package import package as package
     from tfexport.commands.predict import predict as predict
+    from tfexport.commands.stream import stream as stream
     from tfexport.commands.train import train as train
     from tfexport.commands.tune import tune as tune
     from tfexport.commands.verify import verify as verify
@@ -20,6 +21,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tfexport.core.errors import CheckFailed as CheckFailed
     from tfexport.core.errors import TfexportError as TfexportError
     from tfexport.core.errors import Unavailable as Unavailable
+    from tfexport.data.results import Result as Result
     from tfexport.runtime.detections import Detections as Detections
     from tfexport.runtime.detector import Detector as Detector
 
@@ -35,6 +37,7 @@ _PUBLIC = {
     "CheckFailed": "core.errors",
     "Detections": "runtime.detections",
     "Detector": "runtime.detector",
+    "Result": "data.results",
     "TfexportError": "core.errors",
     "Unavailable": "core.errors",
     "benchmark": "commands.bench",
@@ -44,6 +47,7 @@ _PUBLIC = {
     "inspect": "commands.inspect",
     "package": "commands.package",
     "predict": "commands.predict",
+    "stream": "commands.stream",
     "train": "commands.train",
     "tune": "commands.tune",
     "verify": "commands.verify",

@@ -17,7 +17,9 @@ from tfexport.core.images import Image, image_size
 from tfexport.core.prefetch import ahead
 from tfexport.core.progress import Progress
 from tfexport.data.datasets import Dataset, NoImages, NotADataset, Sample, load_dataset
-from tfexport.data.frames import VIDEO_SUFFIXES, Input, read_frames
+from tfexport.data.frames import VIDEO_SUFFIXES, Input, Reading
+from tfexport.data.reading import read_frames
+from tfexport.runtime.planes import as_pixels
 from tfexport.runtime.preprocessing import preprocessor_for
 
 MOST_IMAGES = 512
@@ -72,7 +74,7 @@ class Video:
         def refuse(error: BadInput) -> None:
             raise error
 
-        return (frame.pixels for frame in read_frames([Input(self.path, PurePath())], channels, refuse))
+        return (as_pixels(it.picture) for it in read_frames([Input(self.path, PurePath())], Reading(channels), refuse))
 
 
 ImageSet = Images | Video

@@ -22,6 +22,7 @@ _ORDER = (
     "NMS",
     keywords.ENGINE,
     keywords.INPUTS,
+    keywords.TILES,
     "Timing",
 )
 _MODELS = (

@@ -13,7 +13,7 @@ from tfexport.core.errors import BadInput
 from tfexport.core.keywords import PredictKeywords
 
 _FLAGS = flags.Flags(PredictKeywords)
-_SOURCES = "Images, videos, folders, globs, .txt lists or a camera's index, after any further artifacts of a set."
+_SOURCES = "Images, videos, folders, globs, addresses, camera indices or .txt lists, after any further artifacts."
 
 
 @_FLAGS
@@ -23,7 +23,7 @@ def predict(
     as_json: flags.Json = False,
     **given: Any,
 ) -> None:
-    """Find objects in images, videos or a camera's frames."""
+    """Find objects in images, videos or cameras' frames."""
     began = time.time()
     with working(as_json) as progress:
         from tfexport.artifact.reading import is_artifact

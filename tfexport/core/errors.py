@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tfexport.core.passwords import without_passwords
+
 
 class TfexportError(Exception):
     """A cause, and what to do about it."""
@@ -13,6 +15,7 @@ class TfexportError(Exception):
     exit_code: int
 
     def __init__(self, cause: str, remedy: str) -> None:
+        cause, remedy = without_passwords(cause), without_passwords(remedy)  # an address may stand for any argument
         super().__init__(cause, remedy)
         self.cause = cause
         self.remedy = remedy

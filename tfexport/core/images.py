@@ -1,8 +1,10 @@
 """Finding and decoding image files."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +14,25 @@ from numpy.typing import NDArray
 
 from tfexport.core.errors import BadInput
 from tfexport.core.files import read_bytes, reading
+from tfexport.core.installation.commands import pip_install
 from tfexport.core.options import PixelRange
 from tfexport.core.sources import ultralytics_folder
 
 Image = NDArray[np.uint8]
 
-IMAGE_SUFFIXES = frozenset(
-    [".avif", ".bmp", ".heic", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
-)
+_FORMATS = "avif bmp heic heif jfif jp2 jpeg jpg mpo pgm png ppm tif tiff webp"
+IMAGE_SUFFIXES = frozenset(f".{it}" for it in _FORMATS.split())
 _SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "@eaDir")  # the last: a NAS's thumbnails
 _MAX_MEGABYTES = 2047  # OpenCV counts a buffer's bytes in 31 bits
 _LEAST_LEVELS = 73  # of the 256 that 16 bits are cut to; 14-bit data fills 64, and its faulty pixels a few more
 
 
+def image_bytes(path: Path) -> bytes:
+    return read_bytes(path, _MAX_MEGABYTES)
+
+
 def read_image(path: Path, grey: bool = False) -> Image:
-    return decode_image(read_bytes(path, _MAX_MEGABYTES), str(path), grey)
+    return decode_image(image_bytes(path), str(path), grey)
 
 
 def decode_image(data: bytes, name: str, grey: bool = False) -> Image:
@@ -36,13 +42,17 @@ def decode_image(data: bytes, name: str, grey: bool = False) -> Image:
 
 def image_size(path: Path) -> tuple[int, int]:
     """Height and width, whatever its bands and its depth."""
-    height, width = _decode(read_bytes(path, _MAX_MEGABYTES), str(path), _upright(grey=True)).shape
+    height, width = _decode(image_bytes(path), str(path), _upright(grey=True)).shape
     return height, width
 
 
 def read_for_model(path: Path, channels: int, pixel_range: PixelRange | None = None) -> Image:
+    return decode_for_model(image_bytes(path), path, channels, pixel_range)
+
+
+def decode_for_model(data: bytes, path: Path, channels: int, pixel_range: PixelRange | None) -> Image:
     """Grey, BGR, or for a multispectral model every band, in the order in which Ultralytics trains on them."""
-    data, name = read_bytes(path, _MAX_MEGABYTES), str(path)
+    name = str(path)
     image = _decode(data, name, _upright(channels == 1) if channels in (1, 3) else cv2.IMREAD_UNCHANGED)
     pages = _further_bands(data, name, image, channels) if path.suffix.lower() in (".tif", ".tiff") else []
     if pages and channels in (1, 3):
@@ -73,10 +83,32 @@ def _upright(grey: bool) -> int:
 
 
 def _decode(data: bytes, name: str, flags: int) -> NDArray[Any]:
+    if data[4:8] == b"ftyp":
+        return _decode_heif(data, name, flags)
     with _decoding(name):
         if (image := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
             return image
     raise BadInput(f"{name} is damaged, or not an image that OpenCV reads.", "Save it again as JPEG or PNG.")
+
+
+def _decode_heif(data: bytes, name: str, flags: int) -> NDArray[Any]:
+    """OpenCV reads no HEIC, and leaves a rotated AVIF on its side."""
+    from PIL import Image, ImageOps
+
+    if data[8:11] == b"hei" or b"heic" in data[16:32]:
+        try:
+            import_module("pillow_heif").register_heif_opener()
+        except ImportError:
+            remedy = f"{pip_install('pillow-heif').text}\nOr save it as JPEG."
+            raise BadInput(f"{name} is a HEIC image, which needs another package.", remedy) from None
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            alpha = flags == cv2.IMREAD_UNCHANGED and image.has_transparency_data
+            pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGBA" if alpha else "RGB"))
+    except (OSError, ValueError, RuntimeError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise BadInput(f"{name} is damaged, too large or not an image.", "Save it again as JPEG or PNG.") from error
+    grey = flags == _upright(grey=True)
+    return cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA if alpha else cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_RGB2BGR)
 
 
 def _further_bands(data: bytes, name: str, first: NDArray[Any], most: int) -> list[NDArray[Any]]:

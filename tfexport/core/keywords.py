@@ -28,7 +28,7 @@ class Flag:
 
 
 SHAPE, PRECISION, GRAPH, ENGINE, INPUTS, OUTPUT = "Input shape", "Precision", "Graph", "Engine", "Inputs", "Output"
-GOAL = "Goal"
+GOAL, TILES = "Goal", "Tiles"
 _PRECISIONS = {
     "fp16": "Half precision (the default).",
     "fp32": "Full precision.",
@@ -48,6 +48,14 @@ _CAMERA = Flag(
     SHAPE, "A camera's HEIGHTxWIDTH, such as 1080x1920: use the smallest shape that fits it.", metavar="SIZE"
 )
 _PORTRAIT = Flag(SHAPE, "The camera of --source-size is taller than it is wide.")
+
+
+class TileKeywords(TypedDict, total=False):
+    tile: Annotated[bool | None, Flag(TILES, "Also look at each picture in overlapping tiles, for small objects.")]
+    tile_size: Annotated[
+        SizeLike | None, Flag(TILES, "In the picture's pixels. Default: the input's size.", metavar="SIZE")
+    ]
+    tile_overlap: Annotated[float | None, Flag(TILES, "The least share that neighbours have in common. Default: 0.2.")]
 
 
 class CommonKeywords(TypedDict, total=False):
@@ -197,12 +205,24 @@ class DetectKeywords(NmsKeywords, total=False):
     classes: Annotated[Classes, Flag("NMS", "Keep only these names or indices: person,2.", metavar="NAMES")]
 
 
-class PredictKeywords(DetectKeywords, CommonKeywords, total=False):
+class CallKeywords(DetectKeywords, TileKeywords, total=False): ...
+
+
+class StreamKeywords(CallKeywords, CommonKeywords, total=False):
     max_frames: Annotated[int | None, Flag(INPUTS, "Stop after this many frames.")]
     pixel_range: Annotated[
         PixelRange | None,
         Flag(INPUTS, "For images of more than 8 bits, the values that become 0 and 255.", metavar="BLACK WHITE"),
     ]
+    exact_pixels: Annotated[
+        bool | None, Flag(INPUTS, "Convert large frames to BGR before resizing them, as Ultralytics does. Slower.")
+    ]
+    gpu_video: Annotated[
+        bool | None, Flag(INPUTS, "Use NVDEC and NVENC where they work (the default).", "--gpu-video/--no-gpu-video")
+    ]
+
+
+class PredictKeywords(StreamKeywords, total=False):
     out: Annotated[StrPath | None, Flag(OUTPUT, "The folder to write to. Default: artifacts/predictions.")]
     draw: Annotated[bool | None, Flag(OUTPUT, "Write annotated images and video (the default).", "--draw/--no-draw")]
     labels: Annotated[bool | None, Flag(OUTPUT, "Write YOLO text labels.")]

@@ -1,34 +1,49 @@
-"""What each SOURCE of `predict` means: a file, a folder, a glob, a list of those, or a camera."""
+"""What each SOURCE of `predict` means: a file, a folder, a glob, a camera, an address, or a list of those."""
 
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from tfexport.core.errors import BadInput
 from tfexport.core.files import require_file, user_path
 from tfexport.core.images import IMAGE_SUFFIXES, find_files
+from tfexport.data.addresses import Address, Device
 from tfexport.data.datasets.dataset import written_path
 from tfexport.data.datasets.places import listed_names
 from tfexport.data.frames import VIDEO_SUFFIXES, Input
 
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 _WILDCARD = re.compile(r"[*?[]")
-_KINDS = "A source is an image, a video, a folder, a glob or a .txt list of them, or a camera's index such as 0."
+_KINDS = "A source is an image, a video, a folder, a glob, an address, a camera's index such as 0, or a .txt list."
+_MOST_AT_ONCE = 256
 
 
 def find_inputs(sources: Sequence[str], out: Path) -> list[Input]:
     """Earlier results in `out` are no inputs, unless they are named."""
-    return list({item.origin: item for source in sources for item in _inputs(source, out)}.values())
+    inputs = list({item.origin: item for source in sources for item in _inputs(source, out)}.values())
+    if (count := sum(not isinstance(it.origin, Path) for it in inputs)) > _MOST_AT_ONCE:
+        raise BadInput(
+            f"{count} cameras and addresses would be open at once, past the limit of {_MOST_AT_ONCE}.",
+            "Share them among several runs, or download the files.",
+        )
+    seen = Counter[str]()
+    for index, item in enumerate(inputs):
+        if isinstance(origin := item.origin, Address):  # two may differ only in what is not shown
+            seen[origin.shown] += 1
+            if seen[origin.shown] > 1:
+                inputs[index] = Input(replace(origin, number=seen[origin.shown]), item.stem)
+    return inputs
 
 
 def _inputs(source: str, out: Path) -> list[Input]:
-    _refuse_address(source)
+    if camera := _camera(source):
+        return [camera]
     path = user_path(source)
-    if source.isdecimal() and len(source) < 4 and not path.exists():
-        return [Input(int(source), PurePath(f"camera{source}"))]
-    if path.suffix.lower() == ".txt" and path.is_file():
+    if path.suffix.lower() in (".txt", ".streams") and path.is_file():
         found = list(_listed(path, out))
     elif not (found := _files(path, out)) and not path.exists():
         fault = "matches no image or video" if _WILDCARD.search(source) else "does not exist"
@@ -38,16 +53,26 @@ def _inputs(source: str, out: Path) -> list[Input]:
     return found
 
 
-def _refuse_address(source: str) -> None:
-    if "://" in source:  # it is not shown, since it may hold a password
-        raise BadInput(f"this {source.partition(':')[0]} address is not a source.", _KINDS)
+def _camera(source: str) -> Input | None:
+    origin: Address | Device
+    if "://" in source:
+        origin = Address.parse(source)
+    elif source.isdecimal() and len(source) < 4 and not Path(source).exists():
+        origin = Device(int(source))
+    elif source.startswith(("/dev/video", "/dev/v4l/")):
+        origin = Device(source)
+    else:
+        return None
+    return Input(origin, PurePath(origin.stem))
 
 
 def _listed(listing: Path, out: Path) -> Iterator[Input]:
     """Lists are written from their own folder, and from the current one."""
     elsewhere = not listing.parent.samefile(".")
     for number, name in listed_names(listing):
-        _refuse_address(name)
+        if camera := _camera(name):
+            yield camera
+            continue
         where, path = f"{listing}, line {number}", written_path(name)
         beside, here = (
             _files(path, out, listing.parent),

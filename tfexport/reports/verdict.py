@@ -75,7 +75,7 @@ def _pictures(verdict: Verdict) -> Iterator[Picture]:
         panels = []
         for found, colour in ((example.reference, _GREEN), (example.candidate, _MAGENTA)):
             panel = image.copy()
-            draw(panel, found.above(CONFIDENT), verdict.contract.names, colour)
+            draw(panel, found.above(CONFIDENT), colour)
             panels.append(cv2.resize(panel, size, interpolation=cv2.INTER_AREA))
         caption = f"Among the worst: {example.sample.path.name}. PyTorch's boxes in green, the artifact's in magenta."
         yield Picture(

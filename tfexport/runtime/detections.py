@@ -44,6 +44,13 @@ class Detections:
                 )
             return object.__getattribute__(self, name)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Detections"]) -> "Detections":
+        """All of theirs, in the order given."""
+        present = (name for name in _FOR_EACH if getattr(parts[0], name) is not None)
+        columns: dict[str, Any] = {name: np.concatenate([getattr(it, name) for it in parts]) for name in present}
+        return replace(parts[0], **columns)
+
     def __len__(self) -> int:
         return len(self.confidence)
 
@@ -73,7 +80,7 @@ class Detections:
                 f"the result is for a frame of {self.frame_size} pixels, and this one has {pixels.shape[:2]}.",
                 "Pass the frame that the detector was given.",
             )
-        drawing.draw(picture := drawing.as_picture(pixels).copy(), self, self.names)
+        drawing.draw(picture := drawing.as_picture(pixels).copy(), self)
         return picture
 
     def to_supervision(self) -> Any:

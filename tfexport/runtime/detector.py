@@ -1,6 +1,11 @@
 """The public runtime."""
 
+import contextlib
+import ctypes
+import itertools
+import os
 import weakref
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, overload
@@ -9,14 +14,16 @@ from typing_extensions import Unpack
 
 from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
-from tfexport.core.keywords import DetectKeywords, require_known
+from tfexport.core.keywords import CallKeywords, require_known
 from tfexport.core.options import Device, StrPath
-from tfexport.runtime import inputs, streaming
+from tfexport.runtime import gpus, inputs, seams, streaming
 from tfexport.runtime.detections import Detections
+from tfexport.runtime.letterbox import checked
 from tfexport.runtime.loading import open_artifact
 from tfexport.runtime.nms import PostprocessOptions
 from tfexport.runtime.runner import Runner
 from tfexport.runtime.sets import MultiSizePool
+from tfexport.runtime.tiles import Tiling, Window
 
 
 class Detector:
@@ -34,28 +41,34 @@ class Detector:
         self.contract = self.contracts[0]
         self.names = self.contract.names
         self.backend = self._pools.backend
-        self._close = weakref.finalize(self, self._pools.close)
+        self.gpu = gpus.choose(device) if self._pools.on_gpu else None
+        self._close = weakref.finalize(self, _close, self._pools, os.getpid())
 
     @overload
-    def __call__(self, frames: Image | StrPath, **options: Unpack[DetectKeywords]) -> Detections: ...
+    def __call__(self, frames: Image | StrPath, **options: Unpack[CallKeywords]) -> Detections: ...
     @overload
-    def __call__(self, frames: list[Any] | tuple[Any, ...], **options: Unpack[DetectKeywords]) -> list[Detections]: ...
+    def __call__(self, frames: list[Any] | tuple[Any, ...], **options: Unpack[CallKeywords]) -> list[Detections]: ...
     @overload
-    def __call__(self, frames: Any, **options: Unpack[DetectKeywords]) -> Any: ...
-    def __call__(self, frames: Any, **options: Unpack[DetectKeywords]) -> Detections | list[Detections]:
+    def __call__(self, frames: Any, **options: Unpack[CallKeywords]) -> Any: ...
+    def __call__(self, frames: Any, **options: Unpack[CallKeywords]) -> Detections | list[Detections]:
         """Detect in one frame, or in a list or a stack of any length.
 
         Options: `conf=0.25`, `iou=0.7`, `classes=None` (indices or names), `max_det=300`, `agnostic_nms=False`.
-        An artifact with NMS in its graph has its own defaults.
+        An artifact with NMS in its graph has its own defaults. `tile=True` also looks at a large frame in
+        tiles of `tile_size` (the input's) that share `tile_overlap=0.2`.
         """
         postprocess = self._postprocess(options)
+        if Tiling.of(options, self.contract):
+            several = inputs.is_several(frames)
+            found = list(self.stream(frames if several else [frames], **options))
+            return found if several else found[0]
         if not inputs.is_several(frames):
             return self._detect([frames], postprocess)[0]
         if len(frames) <= (self.contract.batch if len(self.contracts) == 1 else 1):
             return self._detect(frames, postprocess) if len(frames) else []
         return list(streaming.stream(self._pools, self._read(frames), postprocess))
 
-    def stream(self, frames: Iterable[Any], **options: Unpack[DetectKeywords]) -> Generator[Detections, None, None]:
+    def stream(self, frames: Iterable[Any], **options: Unpack[CallKeywords]) -> Generator[Detections, None, None]:
         """Yield each frame's detections in order, with the options of a call.
 
         `frames` is read on another thread, at most four batches ahead.
@@ -63,9 +76,29 @@ class Detector:
         if inputs.is_single(frames):
             raise BadInput(
                 "stream() was given a single frame or path.",
-                "Pass an iterable of frames, or call the detector. tfexport.predict takes videos and folders.",
+                "Pass an iterable of frames, or call the detector. tfexport.stream takes videos and cameras.",
             )
-        yield from streaming.stream(self._pools, self._read(frames), self._postprocess(options))
+        postprocess = self._postprocess(options)
+        if tiling := Tiling.of(options, self.contract):
+            yield from self._in_tiles(self._read(frames), tiling, postprocess, options.get("max_det"))
+        else:
+            yield from streaming.stream(self._pools, self._read(frames), postprocess)
+
+    def _in_tiles(
+        self, frames: Iterable[Any], tiling: Tiling, postprocess: PostprocessOptions, most: int | None
+    ) -> Iterator[Detections]:
+        layouts = deque[list[Window]]()
+
+        def views() -> Iterator[Image]:
+            for frame in map(checked, frames):
+                layouts.append(windows := tiling.windows(*frame.shape[:2]))
+                yield from (frame[top:bottom, left:right] for left, top, right, bottom in windows)
+
+        with contextlib.closing(streaming.stream(self._pools, views(), postprocess)) as results:
+            for first in results:
+                windows = layouts.popleft()
+                parts = [first, *itertools.islice(results, len(windows) - 1)]
+                yield seams.merge(parts, windows, postprocess)[:most]
 
     def _read(self, frames: Iterable[Any]) -> Iterator[Any]:
         return (inputs.as_frame(it, self.contract.channels) for it in frames)
@@ -81,8 +114,8 @@ class Detector:
         finally:
             pool.give_back(worker)
 
-    def _postprocess(self, options: DetectKeywords) -> PostprocessOptions:
-        require_known(options, DetectKeywords.__annotations__, "a Detector")
+    def _postprocess(self, options: CallKeywords) -> PostprocessOptions:
+        require_known(options, CallKeywords.__annotations__, "a Detector")
         conf, iou, max_det = options.get("conf"), options.get("iou"), options.get("max_det")
         classes, agnostic_nms = options.get("classes"), options.get("agnostic_nms")
         usual, class_ids = self.contract.nms or PostprocessOptions, None
@@ -116,3 +149,10 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _close(pools: MultiSizePool, opened_in: int) -> None:
+    if os.getpid() == opened_in:
+        pools.close()
+    else:  # a forked child would wait for threads that it does not have, so it never frees them, even at exit
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pools))

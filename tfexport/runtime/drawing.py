@@ -2,8 +2,8 @@
 
 import colorsys
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from tfexport.core.images import Image
 from tfexport.runtime import masks, oriented
+from tfexport.runtime.planes import Picture, Planes
 
 if TYPE_CHECKING:
     from tfexport.runtime.detections import Detections
 
 Colour = tuple[int, int, int]
 
+_BLACK = (0, 0, 0)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _HUE_STEP = 0.283  # of the hue circle: no two of the first seven classes look alike
 _VISIBLE = 0.5
@@ -36,44 +38,78 @@ def as_picture(frame: Image) -> Image:
     )
 
 
-def draw(frame: Image, found: "Detections", names: Sequence[str], colour: Colour | None = None) -> None:
-    """Draw on a BGR frame in place: in one colour, or in one for each class."""
-    line = max(round(sum(frame.shape[:2]) / 700), 1)
-    scale, weight = max(line / 4, 0.4), max(line // 2, 1)
-    colours = [colour or _class_colour(class_id) for class_id in found.class_id]
+class _Pen:
+    """Draws on a BGR frame, or on each of its upright 4:2:0 planes."""
+
+    def __init__(self, frame: Picture) -> None:
+        self._frame, self.width = frame, max(round(sum(frame.shape[:2]) / 700), 1)
+
+    def _layers(self, colour: Colour) -> Iterator[tuple[Image, int, Any]]:
+        """Each with how many of the frame's pixels lie along one of its own, and its share of the colour."""
+        if isinstance(it := self._frame, Planes):
+            yield from zip((it.y, it.u, it.v), (1, 2, 2), it.colour(colour), strict=True)
+        else:
+            yield it, 1, colour
+
+    def rectangle(self, xyxy: list[int], colour: Colour, filled: bool = False) -> None:
+        for layer, step, ink in self._layers(colour):
+            left, top, right, bottom = (it // step for it in xyxy)
+            cv2.rectangle(layer, (left, top), (right, bottom), ink, cv2.FILLED if filled else -(-self.width // step))
+
+    def lines(self, points: Any, colour: Colour, closed: bool = False) -> None:
+        for layer, step, ink in self._layers(colour):
+            cv2.polylines(layer, [np.array(points, np.int32) // step], closed, ink, -(-self.width // step), cv2.LINE_AA)
+
+    def dot(self, x: int, y: int, radius: int, colour: Colour) -> None:
+        for layer, step, ink in self._layers(colour):
+            cv2.circle(layer, (x // step, y // step), radius // step, ink, cv2.FILLED, cv2.LINE_AA)
+
+    def tint(self, xyxy: NDArray[np.float32], mask: masks.Patch, colour: Colour) -> None:
+        rows, columns = masks.window(xyxy)
+        for layer, step, ink in self._layers(colour):
+            inside = mask[-rows.start % step :: step, -columns.start % step :: step]
+            area = layer[-(-rows.start // step) :, -(-columns.start // step) :][: len(inside), : inside.shape[1]]
+            area[inside] = area[inside] // 2 + np.array(ink, np.uint8) // 2
+
+    def label(self, text: str, left: int, top: int, colour: Colour, line: int = 0) -> None:
+        scale, weight = max(self.width / 4, 0.4), max(self.width // 2, 1)
+        (width, height), descent = cv2.getTextSize(text, _FONT, scale, weight)
+        x, y = max(min(left, self._frame.shape[1] - width), 0), max(top, (line + 1) * (height + descent))
+        self.rectangle([x, y - height - descent, x + width, y], colour, filled=True)
+        layer, _, ink = next(self._layers(_BLACK))
+        cv2.putText(layer, text, (x, y - descent), _FONT, scale, ink, weight, cv2.LINE_AA)
+
+
+def draw(frame: Picture, found: "Detections", colour: Colour | None = None) -> None:
+    """Draw in place: in one colour, or in one for each class."""
+    pen, colours = _Pen(frame), [colour or _class_colour(class_id) for class_id in found.class_id.tolist()]
     boxes = found.xyxy.round().astype(int).tolist()
     # Worst first and labels last, so that what matters most ends on top.
     order = range(len(found))[::-1]
     for index in order:
         if found.mask_patches is not None:
-            area, inside = frame[masks.window(found.xyxy[index])], found.mask_patches[index]
-            area[inside] = area[inside] // 2 + np.array(colours[index], np.uint8) // 2
+            pen.tint(found.xyxy[index], found.mask_patches[index], colours[index])
         if found.keypoints is not None:
-            _draw_keypoints(frame, found.keypoints[index], colours[index], line)
+            _draw_keypoints(pen, found.keypoints[index], colours[index])
         if found.xywhr is not None:
-            corners = oriented.corners(found.xywhr[[index]]).round().astype(np.int32)
-            cv2.polylines(frame, list(corners), True, colours[index], line, cv2.LINE_AA)
+            pen.lines(oriented.corners(found.xywhr[[index]])[0].round(), colours[index], closed=True)
         elif found.probabilities is None:
-            cv2.rectangle(frame, boxes[index][:2], boxes[index][2:], colours[index], line)
+            pen.rectangle(boxes[index], colours[index])
     for index in order:
-        label = f"{' '.join(names[found.class_id[index]].split())} {found.confidence[index]:.2f}"
-        (width, height), descent = cv2.getTextSize(label, _FONT, scale, weight)
-        left, top = boxes[index][:2] if found.probabilities is None else (0, (index + 1) * (height + descent))
-        x, y = max(min(left, frame.shape[1] - width), 0), max(top, height + descent)
-        cv2.rectangle(frame, (x, y - height - descent), (x + width, y), colours[index], cv2.FILLED)
-        cv2.putText(frame, label, (x, y - descent), _FONT, scale, (0, 0, 0), weight, cv2.LINE_AA)
+        text = f"{' '.join(found.names[found.class_id[index]].split())} {found.confidence[index]:.2f}"
+        pen.label(text, boxes[index][0], boxes[index][1], colours[index], 0 if found.probabilities is None else index)
 
 
-def _draw_keypoints(frame: Image, keypoints: NDArray[np.float32], colour: Colour, line: int) -> None:
+def _draw_keypoints(pen: _Pen, keypoints: NDArray[np.float32], colour: Colour) -> None:
     rounded = keypoints[:, :2].round().astype(int).tolist()
     points = {index: it for index, it in enumerate(rounded) if (keypoints[index, 2:] >= _VISIBLE).all()}
     for chain in _COCO_LIMBS if len(keypoints) == 17 else ():
         for start, end in itertools.pairwise(chain):
             if start in points and end in points:
-                cv2.line(frame, points[start], points[end], colour, line, cv2.LINE_AA)
-    for point in points.values():
-        cv2.circle(frame, point, 2 * line + 1, (0, 0, 0), cv2.FILLED, cv2.LINE_AA)
-        cv2.circle(frame, point, 2 * line, colour, cv2.FILLED, cv2.LINE_AA)
+                pen.lines([points[start], points[end]], colour)
+    for x, y in points.values():
+        pen.dot(x, y, 2 * pen.width + 1, _BLACK)
+        pen.dot(x, y, 2 * pen.width, colour)
 
 
 def _class_colour(class_id: int) -> Colour:

@@ -9,6 +9,7 @@ import numpy as np
 from tfexport.core.errors import BadInput
 from tfexport.core.files import user_path
 from tfexport.core.images import IMAGE_SUFFIXES, eight_bits, read_for_model
+from tfexport.runtime.planes import Planes
 
 _OVERSHOOT = 0.25  # bicubic resizing leaves values a little outside 0 to 1; normalizing leaves them far outside
 
@@ -23,7 +24,7 @@ def is_single(given: Any) -> bool:
 
 def as_frame(given: Any, channels: int) -> Any:
     """uint8 with the channels last, in OpenCV's order. What is unknown is left for the preprocessor to refuse."""
-    if isinstance(given, np.ndarray) or hasattr(given, "__cuda_array_interface__"):
+    if isinstance(given, np.ndarray | Planes) or hasattr(given, "__cuda_array_interface__"):
         return given
     if isinstance(given, str | os.PathLike):
         return _from_file(os.fsdecode(given), channels)
@@ -43,14 +44,14 @@ def _is_pillow(given: Any) -> bool:
 
 def _from_file(name: str, channels: int) -> Any:
     if "://" in name:  # it may hold a password
-        raise BadInput("a Detector opens no address.", "Pass the frames that you read from it.")
+        raise BadInput("a Detector opens no address.", "tfexport.stream opens cameras.")
     path = user_path(name)
     try:
         return read_for_model(path, channels)
     except BadInput as error:
         if path.suffix.lower() in IMAGE_SUFFIXES:
             raise
-        raise BadInput(error.cause, "A Detector reads images. tfexport.predict takes videos and folders.") from error
+        raise BadInput(error.cause, "A Detector reads images. tfexport.stream takes videos and folders.") from error
 
 
 def _from_pillow(image: Any, channels: int) -> Any:

@@ -11,6 +11,7 @@ from tfexport.artifact.contract import Contract, Preprocessing, Resize
 from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
 from tfexport.runtime import antialiasing
+from tfexport.runtime.planes import Picture, Planes
 
 
 class FrameTransform:
@@ -65,6 +66,11 @@ def in_graph(contract: Contract) -> FrameTransform | None:
     return contract.frame and place(*contract.frame, contract.height, contract.width, contract.preprocessing.resize)
 
 
+def takes_planes(contract: Contract) -> bool:
+    """Whether its resizing is plain bilinear, which gives the same on Y, U and V as on colours."""
+    return contract.channels == 3 and contract.preprocessing.resize != "crop" and not contract.preprocessing.antialias
+
+
 class Preprocessor:
     """One image of a runner's input, which frames are resized straight into."""
 
@@ -74,7 +80,11 @@ class Preprocessor:
         self._transform: FrameTransform | None = None
         self._converted: Image | None = None
 
-    def draw(self, frame: Image) -> FrameTransform:
+    def draw(self, frame: Picture) -> FrameTransform:
+        if isinstance(frame, Planes):
+            window, transform = self._window_for(frame)
+            frame.resize_into(window, transform.interpolation)
+            return self._seen(transform)
         return self._seen(self._fit(self._with_our_channels(checked(frame))))
 
     def filled(self) -> FrameTransform:
@@ -84,12 +94,15 @@ class Preprocessor:
     def _seen(self, transform: FrameTransform) -> FrameTransform:
         return transform.then(self._inner) if self._inner else transform
 
-    def _fit(self, frame: Image) -> FrameTransform:
+    def _window_for(self, frame: Picture) -> tuple[Image, FrameTransform]:
         transform = place(*frame.shape[:2], *self._pixels.shape[:2], self._wanted.resize)
         if transform is not self._transform:  # a camera's frames leave the border as it is
             self._pad(transform)
             self._transform = transform
-        window = self._pixels[transform.window]
+        return self._pixels[transform.window], transform
+
+    def _fit(self, frame: Image) -> FrameTransform:
+        window, transform = self._window_for(frame)
         if window.shape == frame.shape:
             np.copyto(window, frame)
         elif self._wanted.antialias:

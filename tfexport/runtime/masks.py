@@ -1,6 +1,7 @@
 """Instance masks, computed only inside each box and straight at the frame's resolution."""
 
 import math
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
@@ -57,3 +58,13 @@ def as_polygon(mask: Patch, xyxy: NDArray[np.float32]) -> NDArray[np.int32]:
     """One ring of at least three points: each further part hangs on the first by a seam of no area."""
     parts = outlines(mask, xyxy)
     return np.concatenate([points for part in parts for points in (part, part[:1], parts[0][:1])])
+
+
+def united(patches: Iterable[Patch], boxes: NDArray[np.float32], around: NDArray[np.float32]) -> Patch:
+    """One patch for the box that lies `around` theirs."""
+    rows, columns = window(around)
+    whole = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.bool_)
+    for part, box in zip(patches, boxes, strict=True):
+        top, left = (own.start - outer.start for own, outer in zip(window(box), (rows, columns), strict=True))
+        whole[top : top + part.shape[0], left : left + part.shape[1]] |= part
+    return whole

@@ -20,7 +20,7 @@ class MultiSizePool:
             for runner in runners:
                 self._pools.append(RunnerPool(runner))
                 self.contracts.append(runner.contract)
-                self.backend = runner.backend
+                self.backend, self.on_gpu = runner.backend, runner.on_gpu
             _require_one_model(self.contracts)
             on_failure.pop_all()
         self._sizes = tuple(contract.input_shape[1:3] for contract in self.contracts)

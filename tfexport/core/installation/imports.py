@@ -11,7 +11,7 @@ from tfexport.core.errors import Unavailable, summary
 from tfexport.core.installation import wheels
 from tfexport.core.installation.commands import Mismatch, pip_install, requirements_list, short
 
-_RUNTIME_LIST = ("cv2", "filelock", "numpy", "onnxruntime", "platformdirs", "pydantic", "rich")
+_RUNTIME_LIST = ("PIL", "av", "cv2", "filelock", "numpy", "onnxruntime", "platformdirs", "pydantic", "rich")
 _BUILD_LIST = ("faster_coco_eval", "matplotlib", "onnx", "onnx_ir", "pynvml", "scipy", "yaml")
 
 

@@ -47,7 +47,8 @@ def unrecorded(folder: Path, inputs: Sequence[Input]) -> list[str]:
 def _results(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as file:
         for line in file:
-            if list(result := json.loads(line)) != _KEYS or json_line(result) != line:
+            result = json.loads(line)
+            if [it for it in result if it != "time"] != _KEYS or json_line(result) != line:
                 raise ValueError("not a line as `predict` writes it")
             yield result
 
