@@ -4,6 +4,7 @@ FIT_TENSORRT := $(BIN)/python scripts/fit_tensorrt.py
 
 PEER := .venv-peer
 TRITON := .venv-triton
+MEDIAMTX := .venv-mediamtx
 RELEASES := .venv-releases
 
 # A Jetson's TensorRT comes with JetPack, for the system's own Python, and cannot be installed by pip.
@@ -14,14 +15,14 @@ CONSTRAINTS := --constraint constraints-jetson.txt
 endif
 PYTHON ?= python3
 
-.PHONY: run test gpu-check peer triton releases
+.PHONY: run test gpu-check peer triton mediamtx releases
 
 run: $(VENV)/.installed
 	$(FIT_TENSORRT)
 	$(BIN)/tfexport build --imgsz 640 --fp16
 
 test: | $(BIN)/python
-	-$(MAKE) --no-print-directory --jobs 2 --keep-going $(VENV)/.installed-dev triton releases
+	-$(MAKE) --no-print-directory --jobs 2 --keep-going $(VENV)/.installed-dev triton mediamtx releases
 	$(MAKE) --no-print-directory $(VENV)/.installed-dev
 	-$(BIN)/python -m tests.support.hub
 	$(BIN)/ruff check .
@@ -58,6 +59,12 @@ $(TRITON)/.installed: tests/support/requirements-triton.txt
 	$(PYTHON) -m venv $(TRITON)
 	$(TRITON)/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
+
+# A real RTSP server, from conda-forge. The tests that need it skip without it.
+mediamtx: $(MEDIAMTX)/bin/mediamtx
+
+$(MEDIAMTX)/bin/mediamtx:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(MEDIAMTX) --channel conda-forge mediamtx
 
 # Earlier releases of Ultralytics, which the tests edit into forks. Those tests skip without them.
 releases: $(addprefix $(RELEASES)/,8.0.227 8.1.47 8.2.103 8.3.253)

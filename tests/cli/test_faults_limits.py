@@ -15,9 +15,9 @@ from tests.support import networks
 from tests.support.faults import run
 from tfexport import BadInput
 from tfexport.artifact.manifest import read_manifest
-from tfexport.data import frames
 from tfexport.data.datasets import load_dataset
 from tfexport.data.labels import yolo_labels
+from tfexport.data.video import decoding
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs pipes, sparse files and memory limits")
 
@@ -87,7 +87,7 @@ def test_a_small_file_of_too_many_pixels(artifact, tmp_path):
 
 
 def test_a_video_of_too_many_pixels(cli, artifact, tmp_path, monkeypatch):
-    monkeypatch.setattr(frames, "_MAX_FRAME_PIXELS", 120 * 160 - 1)
+    monkeypatch.setattr(decoding, "MOST_FRAME_PIXELS", 120 * 160 - 1)
     result = cli("predict", artifact.onnx, film(tmp_path / "a.avi", np.zeros((120, 160, 3), np.uint8), 2))
     assert (result.exit_code, "are 120x160, past the limit" in result.stderr) == (2, True)
 

@@ -48,8 +48,8 @@ def test_a_list_as_windows_saves_it():
         ("in/list.txt", "deep\nz.jpg", "line 2: there is no image or video z.jpg"),
         ("in/list.txt", "x" * 5000, "line 1: there is no image"),
         ("in/list.txt", "a.jpg", "both beside the list and in the current folder"),
-        ("rtsp://user:secret@camera/1", "", "rtsp address"),
-        ("in/list.txt", "rtsp://user:secret@camera/1", "rtsp address"),
+        ("ftp://user:secret@camera/1", "", "no ftp:// address"),
+        ("in/list.txt", "rtsp://user:secret@/1", "has no valid host"),
     ],
     ids=range(8),
 )

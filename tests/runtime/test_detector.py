@@ -1,6 +1,8 @@
 """The Detector on ONNX Runtime, on stand-ins for a GPU, and on a real one."""
 
 import itertools
+import subprocess
+import sys
 import threading
 import time
 import tracemalloc
@@ -160,3 +162,36 @@ def test_boxes_are_ultralytics_own(data, yolo11n, photographs):
             )
             np.testing.assert_array_equal(found.class_id, result.boxes.cls)
             np.testing.assert_allclose(found.xyxy, result.boxes.xyxy, atol=1)
+
+
+def test_stalled_streams_give_their_results_and_block_nobody(detector, frames, serial):
+    resumed = threading.Event()
+
+    def stalling():
+        yield frames[0]
+        resumed.wait(30)
+        yield frames[1]
+
+    streams = [detector.stream(stalling()) for _ in range(4)]
+    start, firsts = time.monotonic(), [next(it) for it in streams]
+    assert len(detector(frames[0])) == len(firsts[0]) and time.monotonic() - start < 20
+    resumed.set()
+    assert [len(found) for it in streams for found in it] == [len(serial[1])] * 4
+
+
+def test_a_forked_child_can_close_it_and_exit(artifact):
+    program = """
+import os, sys, numpy, onnxruntime as ort, tfexport
+made = ort.InferenceSession.__init__
+def threaded(self, model, options, *rest, **named):  # as on any machine with several cores
+    options.intra_op_num_threads = 4
+    made(self, model, options, *rest, **named)
+ort.InferenceSession.__init__ = threaded
+detector = tfexport.Detector(sys.argv[1], "cpu")
+detector(numpy.zeros((9, 9, 3), "uint8"))
+if os.fork():
+    sys.exit(os.wait()[1] or not detector.names)
+__import__("signal").alarm(20)
+detector.close()
+"""
+    assert subprocess.run([sys.executable, "-c", program, artifact.onnx], timeout=60).returncode == 0

@@ -9,8 +9,11 @@ import numpy as np
 
 from tfexport.bench.results import Latency, Ratio
 from tfexport.core.images import Image
+from tfexport.core.keywords import TileKeywords
+from tfexport.runtime import tiled
 from tfexport.runtime.nms import PostprocessOptions
 from tfexport.runtime.runner import Runner
+from tfexport.runtime.tiles import Tiling
 from tfexport.runtime.workers import Worker
 
 LEAST_ROUNDS = 8
@@ -28,34 +31,44 @@ class Timings:
 
 
 def time_in_turns(
-    runners: Sequence[Runner], frames: Sequence[Sequence[Image]], seconds: float, after_round: Callable[[float], None]
+    runners: Sequence[Runner],
+    frames: Sequence[Sequence[Image]],
+    seconds: float,
+    after_round: Callable[[float], None],
+    tiles: TileKeywords | None = None,
 ) -> list[Timings]:
-    """`frames` are each runner's photographs."""
+    """`frames` are each runner's photographs. In `tiles`, frame to boxes is for one of them, and not for a batch."""
     workers, timings = [Worker(runner) for runner in runners], [Timings() for _ in runners]
-    for worker, photographs in zip(workers, frames, strict=True):
-        _turn(worker, photographs, 0, _WARM_UP_SECONDS)
+    tilings = [Tiling.of(tiles or {}, runner.contract) for runner in runners]
+    for worker, photographs, tiling in zip(workers, frames, tilings, strict=True):
+        _turn(worker, photographs, tiling, 0, _WARM_UP_SECONDS)
     order, start = np.random.default_rng(0), time.perf_counter()
     for round_number in itertools.count():
         elapsed = time.perf_counter() - start
         if not workers or (elapsed >= seconds and round_number >= LEAST_ROUNDS):
             break
         for index in order.permutation(len(workers)):  # nobody always follows the same neighbour
-            network, whole = _turn(workers[index], frames[index], round_number, _TURN_SECONDS)
+            network, whole = _turn(workers[index], frames[index], tilings[index], round_number, _TURN_SECONDS)
             timings[index].network.append(network)
             timings[index].frame_to_boxes.append(whole)
         after_round(elapsed)
     return timings
 
 
-def _turn(worker: Worker, frames: Sequence[Image], first: int, seconds: float) -> tuple[list[float], list[float]]:
+def _turn(
+    worker: Worker, frames: Sequence[Image], tiling: Tiling | None, first: int, seconds: float
+) -> tuple[list[float], list[float]]:
     network: list[float] = []
     whole: list[float] = []
     postprocess, end = PostprocessOptions(), time.perf_counter() + seconds
     while not whole or time.perf_counter() < end:
         start = time.perf_counter()
-        while not worker.batch.full:
-            worker.add(frames[(first + len(worker.batch.transforms)) % len(frames)])
-        worker.detect(postprocess)
+        if tiling:
+            tiled.on_one_worker(worker, frames[first % len(frames)], tiling, postprocess)
+        else:
+            while not worker.batch.full:
+                worker.add(frames[(first + len(worker.batch.transforms)) % len(frames)])
+            worker.detect(postprocess)
         whole.append((time.perf_counter() - start) * 1e3)
         network.append(worker.runner.time_network())
     return network, whole

@@ -11,6 +11,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from tfexport import __version__, pipeline
+from tfexport.artifact.manifest import Check
 from tfexport.artifact.reading import is_artifact, read_artifact
 from tfexport.bench import latency
 from tfexport.bench.baseline import changes_since, parse_slowdown, read_baseline, sizes_in
@@ -32,8 +33,10 @@ from tfexport.core.sources import ModelLike, ModelSource
 from tfexport.data.datasets import Dataset
 from tfexport.data.feed import read_frame
 from tfexport.data.samples import given_or_stock
+from tfexport.parity.tiles import with_tiled_accuracy
 from tfexport.runtime import gpus
 from tfexport.runtime.runner import Runner
+from tfexport.runtime.tiles import Tiling
 
 DEFAULT_MODELS = ("yolo11s", "yolo11s-tf-p5", "yolo11s-tf")
 _FRAMES = 8
@@ -76,12 +79,14 @@ def benchmark(subjects: Sequence[ModelLike] = DEFAULT_MODELS, **options: Unpack[
             cases += from_model(names[path], pipeline.Loaded(job, model, graph), toolchains[graph], device)
             notes += [f"{names[path]}: {it}" for it in model.notes]
         if cases:
-            timed, profiled = _race(cases, dataset, seconds, monitor, progress)
+            timed, profiled = _race(cases, dataset, seconds, monitor, options)
             rows += timed
             modules += profiled
     if not any(row.network for row in rows):
         raise Unavailable(f"nothing can be timed here: {rows[0].not_run}", "Pass the .onnx file or the checkpoint.")
 
+    if any("tiles" in row.variant for row in rows):
+        notes.append("In tiles, the network's time is for one batch, and frame to boxes for one whole picture.")
     result = Benchmark(
         tfexport=__version__,
         hardware=hardware.model_copy(update={"gpu": monitor.state()}),
@@ -141,9 +146,10 @@ def _common_size(
 
 
 def _race(
-    cases: Sequence[BenchmarkCase], dataset: Dataset, seconds: float, monitor: Monitor, progress: Progress
+    cases: Sequence[BenchmarkCase], dataset: Dataset, seconds: float, monitor: Monitor, options: BenchKeywords
 ) -> tuple[list[Row], list[ModuleTime]]:
-    rows = [case.row for case in cases]
+    rows, progress = [case.row for case in cases], options.get("progress", silent)
+    tilings = [Tiling.of(options, case.contract) for case in cases]
     runners: dict[int, Runner] = {}
     with contextlib.ExitStack() as opened:
         for index, case in enumerate(cases):
@@ -155,6 +161,8 @@ def _race(
             runners[index] = opened.enter_context(runner)
             found = {"executed": runner.backend, "clock": runner.clock, "parity": case.parity(runner)}
             rows[index] = rows[index].model_copy(update={**found, "memory_bytes": memory})
+            if tiling := tilings[index]:
+                rows[index] = _in_tiles(rows[index], runner, dataset, tiling, progress)
 
         def after_round(elapsed: float) -> None:
             monitor.sample()
@@ -164,7 +172,11 @@ def _race(
             [read_frame(sample, runner.contract) for sample in dataset.samples[:_FRAMES]] for runner in runners.values()
         ]
         timings = dict(
-            zip(runners, latency.time_in_turns(list(runners.values()), frames, seconds, after_round), strict=True)
+            zip(
+                runners,
+                latency.time_in_turns(list(runners.values()), frames, seconds, after_round, options),
+                strict=True,
+            )
         )
         modules = _profile(rows, runners, progress) if any(row.runtime == "PyTorch" for row in rows) else []
 
@@ -176,13 +188,21 @@ def _race(
         summaries = {
             name: latency.summarize(
                 getattr(timing, name),
-                rows[index].batch,
+                1 if tilings[index] and name == "frame_to_boxes" else rows[index].batch,
                 None if base == index else (rows[base].model, getattr(timings[base], name)),
             )
             for name in ("network", "frame_to_boxes")
         }
         rows[index] = rows[index].model_copy(update=summaries)
     return rows, modules
+
+
+def _in_tiles(row: Row, runner: Runner, dataset: Dataset, tiling: Tiling, progress: Progress) -> Row:
+    """It is a setting of its own, so that no baseline of whole frames is held against it."""
+    check = row.parity or Check(executed=runner.backend, reference="nothing", images=0, measures=())
+    check = with_tiled_accuracy(check, runner, dataset, tiling, progress)
+    variant = ", ".join(filter(None, [row.variant, str(tiling)]))
+    return row.model_copy(update={"variant": variant, "parity": check if check.measures else None})
 
 
 def _why_not(error: Unavailable) -> str:

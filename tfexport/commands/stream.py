@@ -100,7 +100,8 @@ class Stream:
 
     def _report(self) -> None:
         if self._live:
-            away = ", ".join(it.source for it in self.cameras if it.fault)
+            if not ((away := ", ".join(it.source for it in self.cameras if it.fault)) or self._done):
+                return
             self._progress(f"Detecting; no frames from {away}" if away else "Detecting", self._done, self._most)
         elif self._last and self._last[0].moving:
             item, index, count = self._last

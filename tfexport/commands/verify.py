@@ -28,8 +28,10 @@ from tfexport.models.original import Original
 from tfexport.parity.accumulator import Example
 from tfexport.parity.checking import check_against, check_range
 from tfexport.parity.gate import Expectations
+from tfexport.parity.tiles import as_tiles, with_tiled_accuracy
 from tfexport.runtime.loading import open_file
 from tfexport.runtime.runner import Runner
+from tfexport.runtime.tiles import Tiling
 
 _OTHER_RELEASE = (
     "Releases of Ultralytics pick RT-DETR's boxes in different ways: --import the one that wrote this file."
@@ -91,10 +93,12 @@ def _verify(subject: _Subject, source: ModelSource, options: VerifyKeywords) -> 
         check = Check(executed="nothing", reference="nothing", images=0, measures=(measure,), cause=cause)
         return Verdict(subject.name, source.name, ours, check)
 
+    tiling = Tiling.of(options, ours)
     try:
-        dataset = given_or_stock(options.get("data"))
+        pictures = given_or_stock(options.get("data"))
     except NoImages as error:
         return not_comparable(Measure(name="images", value=0, at_least=1), error.cause)
+    dataset = as_tiles(pictures, tiling, ours) if tiling else pictures
     one_to_one = ours.one_to_one if isinstance(ours, ForeignContract) else ours.head.nms_free
     model = pipeline.load(source, LoadOptions(options.get("imports") or (), prefers_one_to_one=one_to_one), progress)
 
@@ -120,6 +124,10 @@ def _verify(subject: _Subject, source: ModelSource, options: VerifyKeywords) -> 
         check = check.model_copy(update={"cause": cause})
     if subject.graph and ours.precision != "fp32" and (artifact or check.failures):  # theirs may hold infinite masks
         check = check_range(check, subject.graph(), ours, dataset, progress)
+    if tiling:
+        note = f"The images are {len(pictures.samples)} pictures and their {tiling}. Any mAP is of the merged boxes."
+        check = with_tiled_accuracy(check, runner, pictures, tiling, progress)
+        check = check.model_copy(update={"notes": (*check.notes, note)})
     return Verdict(subject.name, source.name, ours, check, found.worst, found.module_errors, other)
 
 

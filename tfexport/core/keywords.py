@@ -163,7 +163,7 @@ class InspectKeywords(OneSizeKeywords, OneGraphKeywords, EngineKeywords, total=F
 class BuildKeywords(InspectKeywords, StoreKeywords, total=False): ...
 
 
-class BenchKeywords(PipelineKeywords, EngineKeywords, total=False):
+class BenchKeywords(PipelineKeywords, EngineKeywords, TileKeywords, total=False):
     sizes: Annotated[
         Sequence[SizeLike] | None,
         Flag(SHAPE, "Such as 320,640,384x640. Default: the largest training size.", "--imgsz", "SIZES", commas=True),
@@ -196,7 +196,7 @@ class TuneKeywords(GraphKeywords, ModelKeywords, BuilderKeywords, StoreKeywords,
     qat: Annotated[bool | None, _QAT]
 
 
-class VerifyKeywords(ModelKeywords, total=False):
+class VerifyKeywords(ModelKeywords, TileKeywords, total=False):
     min_agreement: Annotated[float | None, Flag(INPUTS, "Fail below this agreement, however few the boxes.")]
     trace_modules: bool | None
 

@@ -71,7 +71,7 @@ class Connection:
         try:
             first = next(frames)
         except BadInput:  # an MP4 with its index at the end, from a server that cannot seek
-            with network.connect(address, cached=True) as copy:
+            with network.downloaded(address) as copy:
                 yield from recordings.frames_of(copy, self._item, self._reading)
         else:
             yield from itertools.chain([first], frames) if self._item.moving else [Frame(self._item, first.picture)]

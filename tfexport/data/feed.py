@@ -27,6 +27,8 @@ class Batch:
 
 
 def read_frame(sample: Sample, contract: Contract) -> Image:
+    if sample.tile:
+        return sample.tile()
     if sample.stand_in and contract.channels not in (1, 3):  # no photograph is multispectral, so it fills every band
         return np.repeat(read_image(sample.path, grey=True)[:, :, None], contract.channels, axis=2)
     return read_for_model(sample.path, contract.channels)

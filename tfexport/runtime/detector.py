@@ -1,11 +1,8 @@
 """The public runtime."""
 
-import contextlib
 import ctypes
-import itertools
 import os
 import weakref
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, overload
@@ -16,14 +13,13 @@ from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
 from tfexport.core.keywords import CallKeywords, require_known
 from tfexport.core.options import Device, StrPath
-from tfexport.runtime import gpus, inputs, seams, streaming
+from tfexport.runtime import gpus, inputs, streaming, tiled
 from tfexport.runtime.detections import Detections
-from tfexport.runtime.letterbox import checked
 from tfexport.runtime.loading import open_artifact
 from tfexport.runtime.nms import PostprocessOptions
 from tfexport.runtime.runner import Runner
 from tfexport.runtime.sets import MultiSizePool
-from tfexport.runtime.tiles import Tiling, Window
+from tfexport.runtime.tiles import Tiling
 
 
 class Detector:
@@ -80,25 +76,10 @@ class Detector:
             )
         postprocess = self._postprocess(options)
         if tiling := Tiling.of(options, self.contract):
-            yield from self._in_tiles(self._read(frames), tiling, postprocess, options.get("max_det"))
+            for found in tiled.stream(self._pools, self._read(frames), tiling, postprocess):
+                yield found[: options.get("max_det")]  # by default, only each tile has a limit
         else:
             yield from streaming.stream(self._pools, self._read(frames), postprocess)
-
-    def _in_tiles(
-        self, frames: Iterable[Any], tiling: Tiling, postprocess: PostprocessOptions, most: int | None
-    ) -> Iterator[Detections]:
-        layouts = deque[list[Window]]()
-
-        def views() -> Iterator[Image]:
-            for frame in map(checked, frames):
-                layouts.append(windows := tiling.windows(*frame.shape[:2]))
-                yield from (frame[top:bottom, left:right] for left, top, right, bottom in windows)
-
-        with contextlib.closing(streaming.stream(self._pools, views(), postprocess)) as results:
-            for first in results:
-                windows = layouts.popleft()
-                parts = [first, *itertools.islice(results, len(windows) - 1)]
-                yield seams.merge(parts, windows, postprocess)[:most]
 
     def _read(self, frames: Iterable[Any]) -> Iterator[Any]:
         return (inputs.as_frame(it, self.contract.channels) for it in frames)

@@ -7,6 +7,7 @@ from numbers import Real
 
 from tfexport.artifact.contract import Contract
 from tfexport.core.errors import BadInput
+from tfexport.core.images import Image
 from tfexport.core.keywords import TileKeywords
 from tfexport.core.options import Size
 
@@ -15,6 +16,11 @@ Window = tuple[int, int, int, int]  # left, top, right and bottom
 _OVERLAP = 0.2
 _LEAST_OVERLAP, _MOST_OVERLAP = 0.05, 0.9
 _MOST_TILES = 20_000
+
+
+def view(picture: Image, window: Window) -> Image:
+    left, top, right, bottom = window
+    return picture[top:bottom, left:right]
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,9 @@ class Tiling:
             )
         own = Size(*contract.input_shape[1:3])
         return cls(own if size is None else Size.parse(size, of_frames=True), _OVERLAP if overlap is None else overlap)
+
+    def __str__(self) -> str:
+        return f"tiles of {self.size}" + f" that share {self.overlap:g}" * (self.overlap != _OVERLAP)
 
     def windows(self, height: int, width: int) -> list[Window]:
         """The tiles, and last the whole picture, in which large objects are found."""

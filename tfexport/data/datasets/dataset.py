@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfexport.core.files import user_path
+from tfexport.core.images import Image
 from tfexport.data.labels import Labels
 
 
@@ -19,6 +20,7 @@ class Sample:
     labels: Callable[[int, int], Labels] | None = None  # given the image's height and width
     class_id: int | None = None  # of the folder that it lies in, among the dataset's names
     stand_in: bool = False  # not the user's own image, so it need not have the model's bands
+    tile: Callable[[], Image] | None = None  # its pixels, if it is only a part of the image
 
 
 @dataclass(frozen=True)

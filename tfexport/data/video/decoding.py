@@ -17,6 +17,8 @@ from tfexport.runtime.planes import LUMA_SHARES, Picture, Planes, turned
 _PLANAR = ("yuv420p", "yuvj420p", "nv12")
 _ON_NVDEC = ("av1", "h264", "hevc", "vp9")  # their decoders are exact, so the two can be compared
 _FULL_RANGE = 2
+_HDR = (16, 18)  # PQ and HLG, as phones record
+_TO_SDR = {"dst_color_trc": 1, "dst_color_primaries": 1}  # BT.709
 _MOST_TRIAL_PACKETS = 300
 _USUAL_RATE = 30.0
 
@@ -53,12 +55,19 @@ class Decoder:
         self._require_within_limit(frame)
         first, turns = self._first, round(self._first.rotation / 90) % 4
         size = (frame.width, frame.height) if turns % 2 else (frame.height, frame.width)
-        if frame.format.name in _PLANAR and first.colorspace in LUMA_SHARES and self._reading.as_planes(*size, 2):
+        hdr = first.color_trc in _HDR
+        if (
+            frame.format.name in _PLANAR
+            and first.colorspace in LUMA_SHARES
+            and not hdr
+            and self._reading.as_planes(*size, 2)
+        ):
             y, u, v = planes_of(frame)
             return Planes(y, u, v, first.colorspace, first.color_range == _FULL_RANGE, turns)
-        frame.colorspace, frame.color_range = first.colorspace, first.color_range
+        for name in ("colorspace", "color_range", "color_trc", "color_primaries"):
+            setattr(frame, name, getattr(first, name))
         try:
-            converted = self._reformatter.reformat(frame, format="bgr24", threads=1)
+            converted = self._reformatter.reformat(frame, format="bgr24", **(_TO_SDR if hdr else {"threads": 1}))
         except av.FFmpegError as error:
             cause = f"the {frame.format.name} frames of {self._name} cannot be converted: {error.strerror}."
             raise BadInput(cause, "Convert it to 8-bit H.264.") from None

@@ -1,23 +1,30 @@
 """Opening an address, and a live stream's frames as they arrive."""
 
+import base64
 import contextlib
+import shutil
 import ssl
+import string
+import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from http.client import HTTPException
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes, urlsplit
+from urllib.request import Request, urlopen
 
 import av
 
-from tfexport.core.errors import BadInput
+from tfexport.core.errors import BadInput, summary
 from tfexport.data.addresses import Address
 from tfexport.data.video.decoding import Decoder
 
 _OPEN_SECONDS, _SILENT_SECONDS = 15, 5
 _BEHIND_SECONDS = 0.5
 _MOST_BACKLOG = 2000  # packets, for a stream whose key frames are not marked
-_PROTOCOLS = "cache,crypto,http,httpproxy,https,rtmp,rtmps,rtp,tcp,tls,udp"  # a playlist must not name a local file
+_PROTOCOLS = "crypto,http,httpproxy,https,rtmp,rtmps,rtp,tcp,tls,udp"  # a playlist must not name a local file
 
 
 Arrival = tuple[Any, float, int]  # a packet or a frame, its time, and how many before it were skipped
@@ -27,14 +34,14 @@ class Refused(BadInput):
     """Cameras lock an account after a few wrong passwords."""
 
 
-def connect(address: Address, cached: bool = False) -> Any:
+def connect(address: Address) -> Any:
     """No error keeps FFmpeg's own, whose text has the password."""
     options = {"protocol_whitelist": _PROTOCOLS, "rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
-    options |= {"tls_verify": "1", "fpsprobesize": "3", "read_ahead_limit": "-1"}
+    options |= {"tls_verify": "1", "fpsprobesize": "3"}
     if certificates := ssl.get_default_verify_paths().cafile:
         options["ca_file"] = certificates
     try:
-        return av.open("cache:" * cached + address.url, options=options, timeout=(_OPEN_SECONDS, _SILENT_SECONDS))
+        return av.open(address.url, options=options, timeout=(_OPEN_SECONDS, _SILENT_SECONDS))
     except av.FFmpegError as error:
         refused, reason = isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError), _reason(error)
     if refused:
@@ -42,6 +49,28 @@ def connect(address: Address, cached: bool = False) -> Any:
     secure = address.scheme.endswith("s")
     remedy = "Check the address and the network." + secure * " SSL_CERT_FILE can name a certificate to trust."
     raise BadInput(f"{address} cannot be opened: {reason}.", remedy)
+
+
+@contextlib.contextmanager
+def downloaded(address: Address) -> Iterator[Any]:
+    """The video, from a temporary copy."""
+    parts = urlsplit(address.url)
+    account, _, host = parts.netloc.rpartition("@")
+    request = Request(quote(parts._replace(netloc=host).geturl(), safe=string.punctuation))
+    if account:
+        request.add_unredirected_header(
+            "Authorization", f"Basic {base64.b64encode(unquote_to_bytes(account)).decode()}"
+        )
+    with tempfile.TemporaryFile() as copy:
+        try:
+            with urlopen(request, timeout=_OPEN_SECONDS) as response:
+                shutil.copyfileobj(response, copy)
+            copy.seek(0)
+            container = av.open(copy, "r")
+        except (OSError, HTTPException, av.FFmpegError) as error:
+            raise BadInput(f"{address} cannot be read: {summary(error)}.", "Download it, and pass the file.") from None
+        with container:
+            yield container
 
 
 def is_recording(container: Any, address: Address) -> bool:
