@@ -25,3 +25,18 @@ def walls(samples, side, height=2160, width=3840):
                 (labels.xywh * scale + [left, top, 0, 0], labels.area * scale**2, labels.crowd, labels.class_id)
             )
         yield wall, Labels(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def panning(samples, height):
+    """A 16:9 camera that pans along a wall of the photographs."""
+    width = height * 16 // 9
+    wall, _ = next(walls(samples, height // 2, height, 4 * width))
+    return (wall[:, left : left + width] for left in range(0, 3 * width, height // 180))
+
+
+def twelve_megapixels(samples):
+    """Enlarged, with a sensor's noise, so that their files are as large as a phone's."""
+    noise = np.random.default_rng(0).normal(0, 3, (3000, 4000, 1)).astype(np.int16)
+    for sample in samples:
+        large = cv2.resize(read_image(sample.path), (4000, 3000), interpolation=cv2.INTER_CUBIC)
+        yield (large + noise).clip(0, 255).astype(np.uint8)

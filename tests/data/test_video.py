@@ -182,8 +182,22 @@ def test_a_large_jpeg_is_upright_and_as_opencv_reads_it(photographs, tmp_path, o
     assert isinstance(picture, Planes) == (orientation != 5)
     assert apart(as_pixels(picture), read_image(path)) < 1
     assert apart(letterboxed(picture), letterboxed(read_image(path))) < 1
+    reduced = read(path, network=Size(192, 192), reduce_jpeg=True)[0][0].picture
+    assert np.array_equal(as_pixels(reduced), read_image(path)) and reduced.shape == picture.shape
+    assert (0 < apart(letterboxed(reduced), letterboxed(picture)) < 15) == (orientation != 5)
     path.write_bytes(path.read_bytes()[:-50_000])
-    assert "damaged" in read(path, network=Size(64, 96))[1][0]
+    for reduce_jpeg in (False, True):
+        assert "damaged" in read(path, network=Size(64, 96), reduce_jpeg=reduce_jpeg)[1][0]
+
+
+def test_picking_from_1080p_gives_the_pixels_of_resizing_afterwards():
+    random = np.random.default_rng(0)
+    y, (u, v) = (
+        random.integers(256, size=(108, 192), dtype=np.uint8),
+        random.integers(256, size=(2, 54, 96), dtype=np.uint8),
+    )
+    Planes(y, u, v).resize_into(small := np.empty((36, 64, 3), np.uint8), cv2.INTER_NEAREST_EXACT)
+    np.testing.assert_array_equal(small, cv2.resize(Planes(y, u, v).bgr(), (64, 36)))
 
 
 def test_exact_pixels_are_those_of_opencv(cli, pictures, tmp_path):

@@ -134,6 +134,8 @@ def opened(
 def require_sensible(options: StreamKeywords) -> None:
     if (most := options.get("max_frames")) is not None and not (isinstance(most, int) and most >= 1):
         raise BadInput(f"--max-frames is {most!r}.", "Use a whole number from 1 up.")
+    if options.get("exact_pixels") and options.get("reduce_jpeg"):
+        raise BadInput("--exact-pixels and --reduce-jpeg exclude each other.", "Pass one of them.")
     if (values := options.get("pixel_range")) and not 0 < values[1] - values[0] < math.inf:
         raise BadInput(
             f"--pixel-range is {values[0]:g} {values[1]:g}.",
@@ -158,7 +160,8 @@ def _reading(detector: Detector, options: StreamKeywords) -> Reading:
     contracts = detector.contracts
     whole = options.get("exact_pixels") or Tiling.of(options, contracts[0]) or not all(map(takes_planes, contracts))
     network = None if whole else Size(*(max(it.input_shape[axis] for it in contracts) for axis in (1, 2)))
-    return Reading(contracts[0].channels, options.get("pixel_range"), network, video_gpu(detector, options))
+    gpu, reduce_jpeg = video_gpu(detector, options), bool(options.get("reduce_jpeg"))
+    return Reading(contracts[0].channels, options.get("pixel_range"), network, gpu, reduce_jpeg)
 
 
 def _classes(given: Classes, names: Sequence[str]) -> Classes:

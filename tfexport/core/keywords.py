@@ -217,6 +217,9 @@ class StreamKeywords(CallKeywords, CommonKeywords, total=False):
     exact_pixels: Annotated[
         bool | None, Flag(INPUTS, "Convert large frames to BGR before resizing them, as Ultralytics does. Slower.")
     ]
+    reduce_jpeg: Annotated[
+        bool | None, Flag(INPUTS, "Decode large JPEGs at a fraction of their size. Faster, and some boxes change.")
+    ]
     gpu_video: Annotated[
         bool | None, Flag(INPUTS, "Use NVDEC and NVENC where they work (the default).", "--gpu-video/--no-gpu-video")
     ]

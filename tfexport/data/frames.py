@@ -52,10 +52,11 @@ class Reading:
     pixel_range: PixelRange | None = None
     network: Size | None = None  # its input, if frames may be resized before their colours are converted
     gpu: int | None = None  # whose NVDEC to try
+    reduce_jpeg: bool = False
     decoders: set[str] = field(default_factory=set)
 
-    def as_planes(self, height: int, width: int, times: int) -> bool:
-        """Whether such a frame shrinks by that much."""
+    def shrinks(self, height: int, width: int, times: int) -> bool:
+        """Whether such a frame may be resized first, and is that many times too large."""
         return bool(self.network and max(height / self.network.height, width / self.network.width) >= times)
 
 

@@ -36,9 +36,9 @@ def read_frames(
 
 def _picture(path: Path, reading: Reading) -> Picture:
     data = image_bytes(path)
-    if reading.network and len(data) >= _LEAST_LARGE_BYTES and data.startswith(b"\xff\xd8"):
-        from tfexport.data.video.jpeg import decode_jpeg
+    if reading.network and (reading.reduce_jpeg or len(data) >= _LEAST_LARGE_BYTES) and data.startswith(b"\xff\xd8"):
+        from tfexport.data.jpeg import decode_jpeg
 
-        if planes := decode_jpeg(data, reading):
-            return planes
+        if picture := decode_jpeg(data, reading):
+            return picture
     return decode_for_model(data, path, reading.channels, reading.pixel_range)

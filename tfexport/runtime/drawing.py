@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tfexport.core.images import Image
 from tfexport.runtime import masks, oriented
-from tfexport.runtime.planes import Picture, Planes
+from tfexport.runtime.planes import Planes
 
 if TYPE_CHECKING:
     from tfexport.runtime.detections import Detections
@@ -41,7 +41,7 @@ def as_picture(frame: Image) -> Image:
 class _Pen:
     """Draws on a BGR frame, or on each of its upright 4:2:0 planes."""
 
-    def __init__(self, frame: Picture) -> None:
+    def __init__(self, frame: Image | Planes) -> None:
         self._frame, self.width = frame, max(round(sum(frame.shape[:2]) / 700), 1)
 
     def _layers(self, colour: Colour) -> Iterator[tuple[Image, int, Any]]:
@@ -80,7 +80,7 @@ class _Pen:
         cv2.putText(layer, text, (x, y - descent), _FONT, scale, ink, weight, cv2.LINE_AA)
 
 
-def draw(frame: Picture, found: "Detections", colour: Colour | None = None) -> None:
+def draw(frame: Image | Planes, found: "Detections", colour: Colour | None = None) -> None:
     """Draw in place: in one colour, or in one for each class."""
     pen, colours = _Pen(frame), [colour or _class_colour(class_id) for class_id in found.class_id.tolist()]
     boxes = found.xyxy.round().astype(int).tolist()

@@ -9,7 +9,7 @@ import numpy as np
 from tfexport.core.errors import BadInput
 from tfexport.core.files import user_path
 from tfexport.core.images import IMAGE_SUFFIXES, eight_bits, read_for_model
-from tfexport.runtime.planes import Planes
+from tfexport.runtime.planes import Unconverted
 
 _OVERSHOOT = 0.25  # bicubic resizing leaves values a little outside 0 to 1; normalizing leaves them far outside
 
@@ -24,7 +24,7 @@ def is_single(given: Any) -> bool:
 
 def as_frame(given: Any, channels: int) -> Any:
     """uint8 with the channels last, in OpenCV's order. What is unknown is left for the preprocessor to refuse."""
-    if isinstance(given, np.ndarray | Planes) or hasattr(given, "__cuda_array_interface__"):
+    if isinstance(given, np.ndarray | Unconverted) or hasattr(given, "__cuda_array_interface__"):
         return given
     if isinstance(given, str | os.PathLike):
         return _from_file(os.fsdecode(given), channels)

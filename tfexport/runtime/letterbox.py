@@ -11,7 +11,7 @@ from tfexport.artifact.contract import Contract, Preprocessing, Resize
 from tfexport.core.errors import BadInput
 from tfexport.core.images import Image
 from tfexport.runtime import antialiasing
-from tfexport.runtime.planes import Picture, Planes
+from tfexport.runtime.planes import Picture, Unconverted
 
 
 class FrameTransform:
@@ -81,7 +81,7 @@ class Preprocessor:
         self._converted: Image | None = None
 
     def draw(self, frame: Picture) -> FrameTransform:
-        if isinstance(frame, Planes):
+        if isinstance(frame, Unconverted):
             window, transform = self._window_for(frame)
             frame.resize_into(window, transform.interpolation)
             return self._seen(transform)

@@ -1,5 +1,6 @@
 """A picture as video and JPEG decoders give it, so that only what the network sees is converted to BGR."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,8 +17,22 @@ LUMA_SHARES = {1: (0.2126, 0.0722), 2: (0.299, 0.114), 5: (0.299, 0.114), BT601:
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
+class Unconverted(ABC):
+    """A colour picture that can be resized for less than it takes to get all of its pixels."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int, int]: ...
+
+    @abstractmethod
+    def bgr(self) -> Image: ...
+
+    @abstractmethod
+    def resize_into(self, pixels: Image, interpolation: int) -> None: ...
+
+
 @dataclass(frozen=True, eq=False)
-class Planes:
+class Planes(Unconverted):
     """8-bit Y, U and V. The last two may be smaller."""
 
     y: Image
@@ -47,8 +62,7 @@ class Planes:
     def resize_into(self, pixels: Image, interpolation: int) -> None:
         size = pixels.shape[:2] if self.turns % 2 else pixels.shape[1::-1]
         filters = (self.y, interpolation), (self.u, self.chroma_filter), (self.v, self.chroma_filter)
-        planes = [it if it.shape[::-1] == size else cv2.resize(it, size, interpolation=how) for it, how in filters]
-        merged = cv2.merge([turned(it, self.turns) for it in planes])
+        merged = cv2.merge([turned(_resized(it, size[0], size[1], how), self.turns) for it, how in filters])
         cv2.transform(merged, _to_bgr(self.colour_space, self.full_range), dst=pixels)
 
     def colour(self, bgr: tuple[int, int, int]) -> list[int]:
@@ -56,11 +70,11 @@ class Planes:
         return _to_yuv(bgr, self.colour_space, self.full_range)
 
 
-Picture = Image | Planes
+Picture = Image | Unconverted
 
 
 def as_pixels(picture: Picture) -> Image:
-    return picture.bgr() if isinstance(picture, Planes) else picture
+    return picture.bgr() if isinstance(picture, Unconverted) else picture
 
 
 def turned(pixels: Any, turns: int) -> Any:
@@ -70,6 +84,17 @@ def turned(pixels: Any, turns: int) -> Any:
 def padded_to_even(pixels: Any) -> Any:
     below, right = (side % 2 for side in pixels.shape[:2])
     return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_REPLICATE) if below or right else pixels
+
+
+def _resized(plane: Image, width: int, height: int, interpolation: int) -> Any:
+    if plane.shape == (height, width):
+        return plane
+    # From 1080p to 640, whole pixels are picked out of each three. OpenCV splits channels three times as fast.
+    if interpolation == cv2.INTER_NEAREST_EXACT and 2 * plane.shape[1] in (6 * width, 3 * width):
+        rows = plane[(2 * np.arange(height) + 1) * len(plane) // (2 * height)]
+        first, second, third = cv2.split(rows.reshape(height, -1, 3))
+        return second if second.shape[1] == width else cv2.merge([first, third]).reshape(height, width)
+    return cv2.resize(plane, (width, height), interpolation=interpolation)
 
 
 @cache

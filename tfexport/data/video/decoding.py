@@ -60,7 +60,7 @@ class Decoder:
             frame.format.name in _PLANAR
             and first.colorspace in LUMA_SHARES
             and not hdr
-            and self._reading.as_planes(*size, 2)
+            and self._reading.shrinks(*size, 2)
         ):
             y, u, v = planes_of(frame)
             return Planes(y, u, v, first.colorspace, first.color_range == _FULL_RANGE, turns)

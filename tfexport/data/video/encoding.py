@@ -11,7 +11,7 @@ import numpy as np
 from tfexport.data.frames import Frame
 from tfexport.data.video.planes import planes_of
 from tfexport.runtime.drawing import as_picture
-from tfexport.runtime.planes import Planes, padded_to_even, turned
+from tfexport.runtime.planes import Planes, as_pixels, padded_to_even, turned
 
 _TICKS = 90_000  # in a second
 _X264 = "libx264", {"preset": "ultrafast", "crf": "29"}
@@ -47,7 +47,8 @@ class VideoFile:
 
     def canvas(self, frame: Frame) -> Planes:
         """An upright copy to draw on, which `write` encodes. The decoder still needs its own."""
-        given = frame.picture if isinstance(frame.picture, Planes) else Planes.from_bgr(as_picture(frame.picture))
+        picture = frame.picture
+        given = picture if isinstance(picture, Planes) else Planes.from_bgr(as_picture(as_pixels(picture)))
         y, u, v = (turned(it, given.turns) for it in (padded_to_even(given.y), given.u, given.v))
         if self._frame is None or (self._frame.height, self._frame.width) != y.shape:
             self._frame = av.VideoFrame(y.shape[1], y.shape[0], "yuv420p")
