@@ -24,11 +24,11 @@ from tfexport.parity.accuracy import ApMeter
 WALLS = {300: 2, 540: 4, 1060: 6}  # pictures, by the size of the photographs in them
 
 
-def sliced(model, path, conf):
+def sliced(model, picture, conf):
     from sahi.predict import get_sliced_prediction
 
     model.confidence_threshold = conf
-    found = get_sliced_prediction(str(path), model, 640, 640, verbose=0).object_prediction_list
+    found = get_sliced_prediction(picture, model, 640, 640, verbose=0).object_prediction_list
     rows = np.array([[*it.bbox.to_xyxy(), it.score.value, it.category.id] for it in found], np.float32).reshape(-1, 6)
     return tfexport.Detections(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64))
 
@@ -54,19 +54,27 @@ def main():
                 paths.append(path := Path(name, f"{len(paths)}.jpg"))
                 cv2.imwrite(str(path), picture, [cv2.IMWRITE_JPEG_QUALITY, 90])
                 for conf, (peer, ours, whole) in meters.items():
-                    peer.add(labels, sliced(model, path, conf))
+                    peer.add(labels, sliced(model, str(path), conf))
                     ours.add(labels, detector(path, tile=True, conf=conf))
                     whole.add(labels, detector(path, conf=conf))
             for conf, meter in meters.items():
                 peer, ours, whole = (it.score for it in meter)
                 title = f"mAP, photographs of {side}, conf {conf} ({whole:.1f} with no tiles)"
                 targets.row(title, f"{peer:.1f}", f"{ours:.1f}", "", "no lower", ours >= peer)
-        jobs = (
-            lambda: len([sliced(model, it, 0.25) for it in paths]),
-            lambda: tfexport.predict(detector, paths, tile=True, draw=False, out=Path(name, "out")).frames,
-        )
-        times = np.median([[watch.milliseconds(job) for job in jobs] for _ in range(3)], axis=0)
-        targets.times_less("A 4K JPEG to boxes", *times, "ms", 3)
+        pictures = [(it := cv2.imread(str(path)), it[..., ::-1].copy()) for path in paths]
+        races = {
+            "A 4K JPEG file to boxes": (
+                lambda: len([sliced(model, str(it), 0.25) for it in paths]),
+                lambda: tfexport.predict(detector, paths, tile=True, draw=False, out=Path(name, "out")).frames,
+            ),
+            "A 4K picture in memory to boxes": (
+                lambda: len([sliced(model, rgb, 0.25) for _, rgb in pictures]),
+                lambda: len([detector(bgr, tile=True) for bgr, _ in pictures]),
+            ),
+        }
+        for title, jobs in races.items():
+            times = np.median([[watch.milliseconds(job) for job in jobs] for _ in range(5)], axis=0)
+            targets.times_less(title, *times, "ms", 3)
     targets.finish()
 
 

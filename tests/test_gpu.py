@@ -13,6 +13,7 @@ import torch
 
 import tfexport
 from tests.support import trained
+from tests.support.videos import write_video
 from tfexport import BadInput, Detector, Unavailable
 from tfexport.core.images import find_files, read_image
 from tfexport.core.installation.imports import onnxruntime_crash
@@ -295,3 +296,16 @@ def test_onnx_uses_cuda(built, frames):
     with Detector(built.onnx, 0) as detector, Detector(built.onnx, "cpu") as reference:
         assert "CUDA on" in detector.backend
         assert_finds(detector(frames), reference(frames))
+
+
+def test_video_on_the_gpu_gives_the_cpus_results(built, frames, tmp_path):
+    video = write_video(tmp_path / "a.mp4", [cv2.resize(it, (640, 480)) for it in frames] * 4)
+    with Detector(built.engine) as detector:
+        ours, plain = (
+            tfexport.predict(detector, video, gpu_video=it, out=tmp_path / str(it), keep_results=True)
+            for it in (True, False)
+        )
+    assert ours.results == plain.results and not ours.unreadable
+    assert cv2.VideoCapture(str(tmp_path / "True" / "a.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == ours.frames
+    if ours.decoders != ["h264 on NVDEC"] or ours.encoders != ["h264_nvenc"]:
+        pytest.skip(f"this machine used {ours.decoders} and {ours.encoders}")

@@ -8,6 +8,7 @@ import pytest
 
 import tfexport
 from tests.support import networks
+from tests.support.paths import STORED
 from tfexport.core.images import find_files, stock_photographs
 from tfexport.engines import builder
 from tfexport.models.yolo import traced
@@ -65,6 +66,14 @@ def test_json_and_awkward_paths(cli, checkpoint, tmp_path):
     assert document["engine"]["check"] is None
     assert "ONNX Runtime" in document["onnx"]["check"]["executed"]
     assert cli("predict", document["files"]["onnx"], stock_photographs()[0]).exit_code == 0
+
+
+def test_no_report_holds_an_absolute_out(cli, tmp_path):
+    reports = [part for it in ("md", "json", "html") for part in ("--report", f"a.{it}")]
+    result = cli("build", STORED / "artifacts" / "tiny-64x96-fp16.onnx", "--out", tmp_path / "private", *reports)
+    assert str(tmp_path / "private") in result.stdout
+    for text in (Path(it).read_text() for it in reports[1::2]):
+        assert ".engine" in text and "private" not in text
 
 
 def test_no_artifact_holds_a_local_path(artifact, checkpoint):

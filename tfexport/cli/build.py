@@ -36,5 +36,5 @@ def _run(model: str, own: flags.Flags, given: dict[str, Any], reports: list[Path
         artifacts = write_artifacts(model, options, engines=own is _BUILD)
         page = build_page(artifacts)
         formats.require_writable(reports, [path for it in artifacts for path in (it.manifest, it.calibration)])
-        formats.write(page, reports)
+        formats.write(build_page(artifacts, to_share=True), reports)
     show(page, as_json)

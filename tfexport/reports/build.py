@@ -2,7 +2,10 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from tfexport.artifact.contract import Contract
 from tfexport.artifact.manifest import Check, EngineRecord, listing
@@ -12,13 +15,15 @@ from tfexport.reports import quantization
 from tfexport.reports.page import UNTRAINED, Page
 from tfexport.runtime import tensorrt
 
+_FILES = ("onnx", "engine", "manifest", "stale_engine", "calibration")
 _ALWAYS = ("box error", "logit error")
 _WITH_BOXES = ("reference boxes", "missed boxes", "extra boxes", "agreement", "mask agreement", "keypoint agreement")
 _WITH_LABELS = ("mAP", "top-1")
 
 
-def build_page(artifacts: Sequence[Artifact]) -> Page:
-    first, *others = pages = list(map(_page, artifacts))
+def build_page(artifacts: Sequence[Artifact], to_share: bool = False) -> Page:
+    """A page `to_share` holds no absolute path."""
+    first, *others = pages = [_page(_by_name(it) if to_share else it) for it in artifacts]
     if not others:
         return first
     return Page(
@@ -31,8 +36,14 @@ def build_page(artifacts: Sequence[Artifact]) -> Page:
     )
 
 
+def _by_name(artifact: Artifact) -> Artifact:
+    paths = {name: it for name in _FILES if (it := getattr(artifact, name)) and it.is_absolute()}
+    names: dict[str, Any] = {name: Path(it.name) for name, it in paths.items()}
+    return replace(artifact, **names)
+
+
 def _page(artifact: Artifact) -> Page:
-    files = {name: getattr(artifact, name) for name in ("onnx", "engine", "manifest", "stale_engine", "calibration")}
+    files = {name: getattr(artifact, name) for name in _FILES}
     record = artifact.record
     document = {"ok": True, "files": files, "build_on_target": _command(artifact), **record.model_dump()}
     title, summary = describe_model(record.source.name, record.contract), record.onnx.quantization
