@@ -32,6 +32,7 @@ class Detections:
     probabilities: NDArray[np.float32] | None = None  # a classifier's, for every class
     names: Sequence[str] = field(default=(), repr=False)  # of all the model's classes
     channels: int = field(default=3, repr=False)  # of the frames that the model takes
+    tile_size: tuple[int, int] | None = field(default=None, repr=False)  # if it was found in tiles
 
     if not TYPE_CHECKING:
 

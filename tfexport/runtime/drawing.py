@@ -41,8 +41,9 @@ def as_picture(frame: Image) -> Image:
 class _Pen:
     """Draws on a BGR frame, or on each of its upright 4:2:0 planes."""
 
-    def __init__(self, frame: Image | Planes) -> None:
-        self._frame, self.width = frame, max(round(sum(frame.shape[:2]) / 700), 1)
+    def __init__(self, frame: Image | Planes, tile_size: tuple[int, int] | None) -> None:
+        """Lines and labels suit a tile, or they would bury its small objects."""
+        self._frame, self.width = frame, max(round(sum(tile_size or frame.shape[:2]) / 700), 1)
 
     def _layers(self, colour: Colour) -> Iterator[tuple[Image, int, Any]]:
         """Each with how many of the frame's pixels lie along one of its own, and its share of the colour."""
@@ -82,7 +83,10 @@ class _Pen:
 
 def draw(frame: Image | Planes, found: "Detections", colour: Colour | None = None) -> None:
     """Draw in place: in one colour, or in one for each class."""
-    pen, colours = _Pen(frame), [colour or _class_colour(class_id) for class_id in found.class_id.tolist()]
+    pen, colours = (
+        _Pen(frame, found.tile_size),
+        [colour or _class_colour(class_id) for class_id in found.class_id.tolist()],
+    )
     boxes = found.xyxy.round().astype(int).tolist()
     # Worst first and labels last, so that what matters most ends on top.
     order = range(len(found))[::-1]

@@ -72,7 +72,7 @@ def _in_picture(parts: Sequence[Detections], origins: Boxes) -> Detections:
         found.keypoints[..., :2] += origins[:, None]
     if found.xywhr is not None:
         found.xywhr[:, :2] += origins
-    return replace(found, xyxy=moved, frame_size=parts[-1].frame_size)
+    return replace(found, xyxy=moved, frame_size=parts[-1].frame_size, tile_size=parts[0].frame_size)
 
 
 def _is_cut(boxes: Boxes, tiles: Boxes, picture: Boxes) -> Any:
