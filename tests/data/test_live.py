@@ -19,6 +19,8 @@ import tfexport
 from tests.support import videos
 from tests.support.paths import STORED
 from tests.support.videos import PASSWORD, USER, http_server, publishing, write_video
+from tfexport import BadInput
+from tfexport.data import cameras
 from tfexport.data.addresses import Address
 from tfexport.data.video import network
 from tfexport.runtime.batching import Batcher
@@ -115,13 +117,53 @@ def test_a_wrong_password_is_named_and_not_shown(cli, rtsp):
     assert "wr0ng" not in result.output + cli("predict", url.replace("s3cr", "wr0ng"), "a.jpg").output
 
 
-def test_the_newest_frame_wins(web):
-    with tfexport.stream(TINY, f"{web.url}/live/9999") as results:
-        for result in itertools.islice(results, 5):
-            age = time.time() - result.time
-            time.sleep(0.3)
-    assert age < 0.6 and result.dropped > 3  # in a queue, it would be over a second old
-    assert results.cameras[0].frames + results.cameras[0].dropped == result.frame + 1
+def test_the_newest_frame_wins_and_cameras_take_turns(web):
+    with tfexport.stream(TINY, [f"{web.url}/live/{it}" for it in (9998, 9999)]) as results:
+        until(results, lambda seen: len({it.source for it in seen}) == 2)
+        seen = [(it, time.time() - it.time, time.sleep(0.3)) for it in itertools.islice(results, 8)][4:]
+    assert min(age for _, age, _ in seen) < 0.2  # detected ahead, each would be 0.3 s old or more
+    assert len({it.source for it, *_ in seen}) == 2 and all(it.dropped > 3 for it, *_ in seen)
+    assert seen[-1][0].frame + 1 in [it.frames + it.dropped for it in results.cameras]
+
+
+def test_a_video_with_no_size_is_live_unless_it_has_a_length(web, clip, photo):
+    for name in ("a.mkv", "a.ts"):
+        write_video(clip.with_name(name), [photo] * 20)
+    assert [it.frame for it in tfexport.stream(TINY, f"{web.url}/unsized/a.mkv")] == [*range(20)]
+    with tfexport.stream(TINY, f"{web.url}/unsized/a.ts") as results:
+        until(results, lambda _: results.cameras[0].reconnections)
+
+
+def test_a_live_playlist_is_paced(web, clip, photo):
+    write_video(clip.with_name("part.ts"), [photo] * 50)
+    clip.with_name("live.m3u8").write_text("#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\npart.ts\n")
+    first, *_, last = tfexport.stream(TINY, f"{web.url}/live.m3u8", max_frames=10)
+    assert last.time - first.time == pytest.approx((last.frame - first.frame) / 25, abs=0.2) and last.frame < 30
+
+
+def test_an_image_at_an_address_follows_the_rules_for_files(web, clip, photo, tmp_path):
+    cv2.imwrite(str(clip.with_name("thermal.png")), photo.astype(np.uint16) + 28000)
+    url = f"{web.url}/thermal.png?signature=1"
+    assert "white level" in tfexport.predict(TINY, url, out=tmp_path).unreadable[0].cause
+    (result,) = tfexport.stream(TINY, url, pixel_range=(28000, 28255))
+    np.testing.assert_array_equal(result.image, photo)
+
+
+def test_append_keeps_what_a_camera_showed(web, tmp_path):
+    for token in "ABB":
+        tfexport.predict(
+            TINY, f"{web.url}/live/99/?token={token}", max_frames=2, out=tmp_path, append=True, labels=True
+        )
+    assert len((tmp_path / "detections.jsonl").read_text().splitlines()) == 6
+    assert len(list(tmp_path.glob("*.mp4"))) == len(list(tmp_path.glob("labels/*"))) == 3
+
+
+def test_ctrl_c_before_the_files_are_finished_is_an_interruption(web, clip, tmp_path):
+    def press(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tfexport.predict(TINY, [f"{web.url}/live/9999", clip], out=tmp_path, progress=press)
 
 
 def test_a_live_stream_that_ends_is_reconnected_and_a_file_is_not(web, clip, photo):
@@ -135,11 +177,15 @@ def test_a_live_stream_that_ends_is_reconnected_and_a_file_is_not(web, clip, pho
     assert sum(1 for _ in tfexport.stream(TINY, files[0])) == 50
 
 
-def test_a_silent_camera_holds_up_neither_the_others_nor_the_end(web, tmp_path):
+def test_a_silent_camera_holds_up_neither_the_others_nor_the_end(web, tmp_path, monkeypatch):
     start = time.monotonic()
     run = tfexport.predict(TINY, [f"{web.url}/silent", f"{web.url}/live/9999"], max_frames=10, out=tmp_path)
     assert run.frames == 10 and time.monotonic() - start < 10
     assert [it.frames for it in run.cameras] == [0, 10]
+    monkeypatch.setattr(cameras, "_AWAY_SECONDS", 0.3)
+    with tfexport.stream(TINY, [f"{web.url}/silent", f"{web.url}/live/9999"]) as results:
+        until(results, lambda seen: len(seen) > 20)
+    assert f"{web.url}/silent gives no frames" in results.unreadable[0].cause
 
 
 def test_addresses_that_never_answer_end_the_run(cli, web, monkeypatch):
@@ -182,11 +228,18 @@ def test_a_batch_waits_for_its_deadline_and_a_sender_for_its_release():
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.text("aZ09/#?@:%&=!$ é", max_size=12), st.sampled_from(["cam", "10.0.0.2:554", "[::1]:8554"]))
-def test_any_password_is_sent_whole_and_never_shown(tail, host):
-    address = Address.parse(f"RTSP://admin:Pw{tail}@{host}/live?channel=2&password=Pw")
-    assert str(address) == f"rtsp://{host}/live?channel=2&password=***"
-    assert "Pw" not in repr(address) + address.stem
+@given(
+    st.text("aZ09/#?@:%&=!$ é", max_size=8),
+    st.sampled_from(["cam", "cam.local:554", "10.0.0.2:554", "[::1]:8554"]),
+    st.sampled_from(["", "&mail=me@example.org", "&pwd=my@ Pw"]),
+)
+def test_a_password_goes_whole_to_its_host_or_nowhere_and_is_never_shown(head, host, query):
+    try:
+        address = Address.parse(f"RTSP://admin:{head}Pw@{host}/live?channel=2{query}")
+    except BadInput as error:
+        assert "Pw" not in str(error) and ("@" in query or set(head) & set("/#?"))
+        return
+    assert str(address).startswith(f"rtsp://{host}/live?channel=2") and "Pw" not in repr(address) + address.stem
     account, _, place = address.url.removeprefix("rtsp://").partition("@")
     assert place.startswith(host) and not set(account) & set("/#? ")
-    assert unquote(account) == unquote(f"admin:Pw{tail}")
+    assert unquote(account) == unquote(f"admin:{head}Pw")

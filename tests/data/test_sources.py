@@ -50,8 +50,10 @@ def test_a_list_as_windows_saves_it():
         ("in/list.txt", "a.jpg", "both beside the list and in the current folder"),
         ("ftp://user:secret@camera/1", "", "no ftp:// address"),
         ("in/list.txt", "rtsp://user:secret@/1", "has no valid host"),
+        ("user:secret@camera/1", "", "address with no scheme"),
+        ("in/list.txt", "rtsp//user:secret@camera/1", "address with no scheme"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_what_names_nothing_or_two_things_is_refused(source, lines, message):
     Path("a.jpg").touch()

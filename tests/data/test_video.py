@@ -1,5 +1,6 @@
 import json
 import struct
+from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import create_autospec
@@ -215,3 +216,17 @@ def test_phones_pictures_are_read_upright(pictures, tmp_path, name):
     Image.fromarray(np.rot90(pictures[0])[..., ::-1]).save(tmp_path / name, exif=exif.tobytes(), quality=90)
     (result,) = tfexport.stream(TINY, tmp_path)
     assert apart(result.image, pictures[0]) < 4
+
+
+def test_sensor_data_in_an_avif_needs_its_range(pictures, tmp_path):
+    data = pictures[0][..., 0].astype(np.uint16) // 3 + 1000
+    cv2.imwrite(str(path := tmp_path / "a.avif"), data, [cv2.IMWRITE_AVIF_DEPTH, 12, cv2.IMWRITE_AVIF_QUALITY, 100])
+    assert "white level" in read(path)[1][0]
+    assert apart(read(path, pixel_range=(1000, 1085))[0][0].picture[..., 0], pictures[0][..., 0]) < 3
+
+
+def test_wide_pixels_stay_wide(pictures, tmp_path):
+    path = write_video(tmp_path / "a.mp4", pictures[:2], tags={"sample_aspect_ratio": Fraction(4, 3)})
+    tfexport.predict(TINY, path, out=tmp_path / "out")
+    with av.open(tmp_path / "out" / "a.mp4") as container:
+        assert float(container.streams.video[0].sample_aspect_ratio) == pytest.approx(4 / 3)

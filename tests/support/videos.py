@@ -96,7 +96,7 @@ def publishing(video, url):
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
-    """Files, with no ranges; `/live/N`, an MJPEG camera that hangs up after N frames; and `/silent`."""
+    """Files, with no ranges; `/live/N`, an MJPEG camera that hangs up after N frames; `/unsized/FILE`; `/silent`."""
 
     def do_GET(self):
         self.server.requests.append(self.path)
@@ -105,6 +105,10 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
                 self.server.closing.wait()
             elif self.path.startswith("/live/"):
                 self._film(int(self.path.split("/")[2]))
+            elif self.path.startswith("/unsized/"):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(Path(self.directory, self.path.split("/")[2]).read_bytes())
             else:
                 super().do_GET()
 
@@ -125,11 +129,10 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def http_server(folder, picture, tls=None):
+def http_server(folder, picture):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, directory=folder)) as server:
         server.requests, server.picture, server.closing = [], picture, threading.Event()
-        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
-        server.url = f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}"
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

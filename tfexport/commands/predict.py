@@ -83,5 +83,5 @@ def _write(results: Stream, outputs: Outputs, run: Predictions) -> None:
             run.seconds = time.perf_counter() - start
             run.found.update(result.detections.names[it] for it in result.detections.class_id.tolist())
     except KeyboardInterrupt:  # which is how a camera is meant to be stopped
-        if not results.cameras:
+        if not results.only_cameras_remain:
             raise

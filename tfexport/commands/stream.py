@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import os
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -55,6 +56,7 @@ class Stream:
         self._raises, self._files, self._progress = raises, len(inputs), options.get("progress", silent)
         self._live: LiveSources | None = None
         self._last: tuple[Input, int, int] | None = None  # with its frame's number, and how many it has
+        self._reading_one, self._closed = threading.RLock(), False
         self._done, self._most = 0, options.get("max_frames")
         with contextlib.ExitStack() as held:
             detector = held.enter_context(opening)
@@ -76,6 +78,10 @@ class Stream:
         return self._live.cameras if self._live else []
 
     @property
+    def only_cameras_remain(self) -> bool:
+        return bool(self._live and self.cameras and not self._live.reads_files)
+
+    @property
     def decoders(self) -> list[str]:
         return sorted(self._reading.decoders)
 
@@ -83,16 +89,18 @@ class Stream:
         return self
 
     def __next__(self) -> Result:
-        if not self._close.alive:
+        if self._closed:
             raise StopIteration
-        self._report()
-        for result in self._results if self._done != self._most else ():
-            if result:
+        while self._done != self._most and not self._closed:
+            self._report()
+            with self._reading_one:
+                if not self._close.alive:
+                    raise StopIteration
+                if (result := next(self._results, False)) is False:
+                    break
+            if isinstance(result, Result):
                 self._done, self._last = self._done + 1, (result.decoded.input, result.frame, result.decoded.count)
                 return result
-            self._report()
-            if not self._close.alive:  # by another thread
-                raise StopIteration
         self.close()
         if self._raises and self.unreadable:
             raise self.unreadable[0]
@@ -110,7 +118,10 @@ class Stream:
             self._progress("Detecting", self._done, self._files)
 
     def close(self) -> None:
-        self._close()
+        """Any thread may call it."""
+        self._closed = True
+        with self._reading_one:
+            self._close()
 
     def __enter__(self) -> "Stream":
         return self

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfexport.core.errors import BadInput
-from tfexport.core.files import read_bytes, reading
+from tfexport.core.files import MEGABYTE, read_bytes, reading
 from tfexport.core.installation.commands import pip_install
 from tfexport.core.options import PixelRange
 from tfexport.core.sources import ultralytics_folder
@@ -24,6 +25,7 @@ _FORMATS = "avif bmp heic heif jfif jp2 jpeg jpg mpo pgm png ppm tif tiff webp"
 IMAGE_SUFFIXES = frozenset(f".{it}" for it in _FORMATS.split())
 _SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "@eaDir")  # the last: a NAS's thumbnails
 _MAX_MEGABYTES = 2047  # OpenCV counts a buffer's bytes in 31 bits
+MOST_IMAGE_BYTES = _MAX_MEGABYTES * MEGABYTE
 _LEAST_LEVELS = 73  # of the 256 that 16 bits are cut to; 14-bit data fills 64, and its faulty pixels a few more
 
 
@@ -47,14 +49,15 @@ def image_size(path: Path) -> tuple[int, int]:
 
 
 def read_for_model(path: Path, channels: int, pixel_range: PixelRange | None = None) -> Image:
-    return decode_for_model(image_bytes(path), path, channels, pixel_range)
+    return decode_for_model(image_bytes(path), str(path), channels, pixel_range)
 
 
-def decode_for_model(data: bytes, path: Path, channels: int, pixel_range: PixelRange | None) -> Image:
+def decode_for_model(data: bytes, name: str, channels: int, pixel_range: PixelRange | None) -> Image:
     """Grey, BGR, or for a multispectral model every band, in the order in which Ultralytics trains on them."""
-    name = str(path)
-    image = _decode(data, name, _upright(channels == 1) if channels in (1, 3) else cv2.IMREAD_UNCHANGED)
-    pages = _further_bands(data, name, image, channels) if path.suffix.lower() in (".tif", ".tiff") else []
+    image = _decode(
+        data, name, _upright(channels == 1) if channels in (1, 3) else cv2.IMREAD_UNCHANGED, bool(pixel_range)
+    )
+    pages = _further_bands(data, name, image, channels) if data[:2] in (b"II", b"MM") else []
     if pages and channels in (1, 3):
         raise BadInput(
             f"{name} has a band on each of several pages, but the model takes one grey or colour picture.",
@@ -82,9 +85,12 @@ def _upright(grey: bool) -> int:
     return cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR)
 
 
-def _decode(data: bytes, name: str, flags: int) -> NDArray[Any]:
+def _decode(data: bytes, name: str, flags: int, raw: bool = False) -> NDArray[Any]:
     if data[4:8] == b"ftyp":
-        return _decode_heif(data, name, flags)
+        photograph = _decode_heif(data, name, flags)
+        deep = re.search(rb"(?s)pixi.{5}[\x09-\x10]", data[:65536]) and data[8:12] == b"avif"
+        if not (deep and (raw or _levels(photograph) < _LEAST_LEVELS)):  # sensor data keeps its own values
+            return photograph
     with _decoding(name):
         if (image := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
             return image

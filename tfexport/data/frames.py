@@ -42,6 +42,7 @@ class Frame:
     rate: float = 0  # frames per second
     count: int = 1  # about how many its input has; 0 if unknown
     live: bool = False
+    aspect: float = 1  # a pixel's width over its height
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from tfexport.runtime.detector import Detector
 
 _LONGEST_WAIT = 0.05  # seconds, for other cameras to fill a batch
 _SHARE_OF_A_FRAME = 0.8  # nor so long that the camera's next frame would replace it
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = _SLOW_SECONDS = 0.1
 _CLOSING_SECONDS = 1
 
 _Batch = list[tuple[Frame, Detections]]
@@ -43,7 +44,8 @@ class LiveSources:
         self._connections = {
             it.source: Connection(it, reading, self._stopped) for it in inputs if not isinstance(it.origin, Path)
         }
-        self._batcher = Batcher(self._detect, min(detector.contract.batch, len(self._connections)))
+        self._size = min(detector.contract.batch, len(self._connections))
+        self._batcher = Batcher(self._detect, self._size)
         self._threads = {
             self._start(partial(it.run, self._offer, self._hand_on)): it for it in self._connections.values()
         } | {self._start(partial(self._read_files, inputs, reading)): None}
@@ -52,13 +54,17 @@ class LiveSources:
     def cameras(self) -> list[Camera]:
         return [it.camera for it in self._connections.values() if not it.recorded]
 
+    @property
+    def reads_files(self) -> bool:
+        return any(thread.is_alive() and (it is None or it.recorded) for thread, it in self._threads.items())
+
     def results(self) -> Iterator[Result | None]:
         """None now and then while nothing comes. It ends when all that remain are cameras that never answered."""
+        held, slow = deque[str](), False
         while True:
-            over = not any(
-                thread.is_alive() and (it is None or it.received or not it.camera.fault)
-                for thread, it in self._threads.items()
-            )
+            over = not any(thread.is_alive() and not (it and it.hopeless) for thread, it in self._threads.items())
+            # For a slow caller, nothing is detected ahead, or it would be stale. The cameras then take turns.
+            self._release(held, len(held) if not slow else self._size * self._ready.empty())
             try:
                 ready = self._ready.get(not over, _POLL_SECONDS)
             except queue.Empty:
@@ -71,17 +77,23 @@ class LiveSources:
             if isinstance(ready, tuple):
                 ready[1].set()
                 yield ready[0]
-            else:
-                self._batcher.release(frame.input.source for frame, _ in ready)
-                yield from (self._counted(frame, found) for frame, found in ready)
+                continue
+            held.extend(frame.input.source for frame, _ in ready)
+            self._release(held, 0 if slow else len(held))
+            start = time.monotonic()
+            yield from (self._counted(frame, found) for frame, found in ready)
+            slow = time.monotonic() - start > _SLOW_SECONDS
+
+    def _release(self, held: deque[str], count: int) -> None:
+        if sources := [held.popleft() for _ in range(min(count, len(held)))]:
+            self._batcher.release(sources)
 
     def close(self) -> None:
         """A camera that is away now is reported. One that hangs in a read is left to its time limit."""
+        for fault in [it.fault for it in self.cameras if it.fault]:
+            self._unreadable(fault)
         self._stopped.set()
         self._batcher.close()
-        for camera in self.cameras:
-            if camera.fault:
-                self._unreadable(camera.fault)
         deadline = time.monotonic() + _CLOSING_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))

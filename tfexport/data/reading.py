@@ -22,7 +22,7 @@ def read_frames(
     def decode(item: Input) -> Iterable[Frame]:
         assert isinstance(item.origin, Path)
         if not item.moving:
-            return [Frame(item, _picture(item.origin, reading))]
+            return [Frame(item, decode_picture(image_bytes(item.origin), item.source, reading))]
         from tfexport.data.video.recordings import from_file
 
         return from_file(item, reading)
@@ -34,11 +34,10 @@ def read_frames(
             unreadable(error)
 
 
-def _picture(path: Path, reading: Reading) -> Picture:
-    data = image_bytes(path)
+def decode_picture(data: bytes, name: str, reading: Reading) -> Picture:
     if reading.network and (reading.reduce_jpeg or len(data) >= _LEAST_LARGE_BYTES) and data.startswith(b"\xff\xd8"):
         from tfexport.data.jpeg import decode_jpeg
 
         if picture := decode_jpeg(data, reading):
             return picture
-    return decode_for_model(data, path, reading.channels, reading.pixel_range)
+    return decode_for_model(data, name, reading.channels, reading.pixel_range)

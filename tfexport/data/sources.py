@@ -19,6 +19,7 @@ from tfexport.data.frames import VIDEO_SUFFIXES, Input
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 _WILDCARD = re.compile(r"[*?[]")
 _KINDS = "A source is an image, a video, a folder, a glob, an address, a camera's index such as 0, or a .txt list."
+_ACCOUNT = re.compile(r"(\w+:?/+)?[^/\\:]{2,}:[^/\\].*@")  # such a source is not shown
 _MOST_AT_ONCE = 256
 
 
@@ -61,6 +62,8 @@ def _camera(source: str) -> Input | None:
         origin = Device(int(source))
     elif source.startswith(("/dev/video", "/dev/v4l/")):
         origin = Device(source)
+    elif _ACCOUNT.match(source) and not os.path.exists(source):  # noqa: PTH110
+        raise BadInput("a source looks like an address with no scheme.", "Write rtsp://user:password@host/path.")
     else:
         return None
     return Input(origin, PurePath(origin.stem))

@@ -20,7 +20,7 @@ from tfexport.core.interrupts import uninterrupted
 from tfexport.core.progress import Progress
 from tfexport.data.frames import Input, with_distinct_stems
 from tfexport.data.predictions.earlier import find, identity, recorded, recorded_lines
-from tfexport.data.predictions.names import LINES
+from tfexport.data.predictions.names import LINES, stem_of
 from tfexport.data.predictions.record import RECORD, FolderRecord, Written, entry, last_entry, read_record
 from tfexport.data.predictions.unrecorded import unrecorded
 
@@ -68,9 +68,12 @@ class Folder:
         self._had_record, self._record = record is not None, record or FolderRecord()
         # A run that was still going when this one began is no earlier run, so its results stay.
         appends = append or began < (self._record.ended or 0) <= time.time()
-        again, before = {item.source for item in inputs}, self._record.sources
+        # What a camera showed cannot be read again, and two addresses may differ only in a hidden token.
+        again, before = {item.source for item in inputs if isinstance(item.origin, Path)}, self._record.sources
         self._kept = {source: it for source, it in before.items() if appends and source not in again}
-        self.inputs = with_distinct_stems(inputs, taken=[it.stem for it in self._kept.values()])
+        taken = [it.stem for it in self._kept.values()]
+        taken += [stem_of(name) for it in inputs if it.source in self._kept for name in self._kept[it.source].sha256]
+        self.inputs = with_distinct_stems(inputs, taken)
 
         self._outgoing = dict(recorded(path, (it for source, it in before.items() if source not in self._kept)))
         self._lines_before = recorded_lines(path, self._record)

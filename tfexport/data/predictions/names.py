@@ -18,6 +18,12 @@ def label_name(item: Input, index: int) -> str:
     return f"labels/{item.stem.as_posix()}" + (f"/{index:06d}.txt" if item.moving else ".txt")
 
 
+def stem_of(name: str) -> str:
+    """Of a camera's or an address's picture or label file."""
+    folder, inside, _ = (name := name.removeprefix("labels/")).partition("/")
+    return folder if inside else name.rpartition(".")[0]
+
+
 def label_names(folder: Path, item: Input) -> Iterator[str]:
     """The first that it needs, and for a video of unknown length any that exist and that it may come to."""
     yield (first := label_name(item, 0))

@@ -51,6 +51,12 @@ class Decoder:
         self.faults += sum(it.is_corrupt for it in frames)
         return list(frames)
 
+    @property
+    def aspect(self) -> float:
+        """An upright pixel's width over its height."""
+        stored = float(self.stream.sample_aspect_ratio or 1)
+        return 1 / stored if round(self._first.rotation / 90) % 2 else stored
+
     def picture(self, frame: Any) -> Picture:
         self._require_within_limit(frame)
         first, turns = self._first, round(self._first.rotation / 90) % 4

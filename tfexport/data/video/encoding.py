@@ -42,6 +42,7 @@ class VideoFile:
             codec.width, codec.height, codec.pix_fmt, codec.options = frame.width, frame.height, "yuv420p", options
             codec.colorspace, codec.color_range = frame.colorspace, frame.color_range
             codec.time_base = self._stream.time_base = Fraction(1, _TICKS)
+            codec.sample_aspect_ratio = Fraction(first.aspect).limit_denominator(1000)
             codec.thread_type, codec.thread_count = "FRAME", _LIVE_THREADS if first.live else 0
             codec.open()
 

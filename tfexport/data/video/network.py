@@ -1,29 +1,26 @@
 """Opening an address, and a live stream's frames as they arrive."""
 
-import base64
 import contextlib
-import shutil
+import math
 import ssl
-import string
-import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from http.client import HTTPException
 from typing import Any
-from urllib.parse import quote, unquote_to_bytes, urlsplit
-from urllib.request import Request, urlopen
 
 import av
 
-from tfexport.core.errors import BadInput, summary
+from tfexport.core.errors import BadInput
 from tfexport.data.addresses import Address
 from tfexport.data.video.decoding import Decoder
 
 _OPEN_SECONDS, _SILENT_SECONDS = 15, 5
 _BEHIND_SECONDS = 0.5
+_LONGEST_STEP = 2  # seconds; beyond it, the timestamps have jumped
 _MOST_BACKLOG = 2000  # packets, for a stream whose key frames are not marked
+_UNDECODABLE_SECONDS = 30  # longer than any camera goes without a key frame
+_PLAYLISTS = ("dash", "hls")
 _PROTOCOLS = "crypto,http,httpproxy,https,rtmp,rtmps,rtp,tcp,tls,udp"  # a playlist must not name a local file
 
 
@@ -51,49 +48,28 @@ def connect(address: Address) -> Any:
     raise BadInput(f"{address} cannot be opened: {reason}.", remedy)
 
 
-@contextlib.contextmanager
-def downloaded(address: Address) -> Iterator[Any]:
-    """The video, from a temporary copy."""
-    parts = urlsplit(address.url)
-    account, _, host = parts.netloc.rpartition("@")
-    request = Request(quote(parts._replace(netloc=host).geturl(), safe=string.punctuation))
-    if account:
-        request.add_unredirected_header(
-            "Authorization", f"Basic {base64.b64encode(unquote_to_bytes(account)).decode()}"
-        )
-    with tempfile.TemporaryFile() as copy:
-        try:
-            with urlopen(request, timeout=_OPEN_SECONDS) as response:
-                shutil.copyfileobj(response, copy)
-            copy.seek(0)
-            container = av.open(copy, "r")
-        except (OSError, HTTPException, av.FFmpegError) as error:
-            raise BadInput(f"{address} cannot be read: {summary(error)}.", "Download it, and pass the file.") from None
-        with container:
-            yield container
-
-
 def is_recording(container: Any, address: Address) -> bool:
-    """A file has a size or an index, and a finished playlist has a length."""
+    """A file has a size, an index or a length, and a finished playlist has a length."""
     kind = container.format.name
     if not address.scheme.startswith("http") or kind == "mpjpeg":
         return False
-    if kind in ("hls", "dash"):
+    if kind in _PLAYLISTS:
         return bool(container.duration)
-    return bool(address.is_image or container.size > 0 or any(it.frames for it in container.streams.video))
+    has_length = kind.startswith(("matroska", "flv")) and container.duration
+    return bool(has_length or (container.size or 0) > 0 or any(it.frames for it in container.streams.video))
 
 
 def live_frames(container: Any, decoder: Decoder, stopped: threading.Event) -> Generator[Arrival, None, None]:
     """It ends with the stream."""
     backlog = _Backlog(container, decoder.stream, stopped)
     try:
-        skipped = 0
-        while (next_up := backlog.take()) is not None:
+        skipped, last = 0, time.monotonic()
+        while (next_up := backlog.take()) is not None and time.monotonic() - last < _UNDECODABLE_SECONDS:
             packet, arrived, passed = next_up
             skipped += passed
             for frame in decoder.decode(packet):
                 yield frame, arrived, skipped
-                skipped = 0
+                skipped, last = 0, time.monotonic()
     finally:
         backlog.close()
 
@@ -123,7 +99,8 @@ class _Backlog:
     def _receive(self, container: Any, stream: Any, stopped: threading.Event) -> None:
         try:
             with contextlib.suppress(av.FFmpegError, IndexError):
-                for packet in container.demux(stream):
+                packets = container.demux(stream)
+                for packet in _paced(packets, stopped) if container.format.name in _PLAYLISTS else packets:
                     if self._ended or stopped.is_set():
                         break
                     if packet.size:
@@ -141,6 +118,17 @@ class _Backlog:
                 self._packets.clear()
             self._packets.append((packet, now))
             self._changed.notify()
+
+
+def _paced(packets: Iterator[Any], stopped: threading.Event) -> Iterator[Any]:
+    """A playlist comes seconds at a time, of which only the last frame would be the newest."""
+    start = -math.inf
+    for packet in packets:
+        if packet.dts is not None:
+            seconds, now = float(packet.dts * packet.time_base), time.monotonic()
+            start = start if abs(start + seconds - now) < _LONGEST_STEP else now - seconds
+            stopped.wait(start + seconds - now)
+        yield packet
 
 
 def _reason(error: Any) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import av
 
@@ -23,10 +23,14 @@ def from_file(item: Input, reading: Reading) -> Iterator[Frame]:
     require_file(path := Path(item.source))
     with reading_file(path):
         path.open("rb").close()
+    yield from from_opened(f"file:{path}", item, reading)  # or a name with a colon is a protocol
+
+
+def from_opened(file: str | IO[bytes], item: Input, reading: Reading) -> Iterator[Frame]:
     try:
-        container = av.open(f"file:{path}")  # or a name with a colon is a protocol
+        container = av.open(file, "r")
     except av.FFmpegError as error:
-        raise BadInput(f"{path} is damaged, or not a video: {error.strerror}.", _REMEDY) from error
+        raise BadInput(f"{item.source} is damaged, or not a video: {error.strerror}.", _REMEDY) from error
     with container:
         yield from frames_of(container, item, reading)
 
@@ -38,14 +42,16 @@ def frames_of(container: Any, item: Input, reading: Reading) -> Iterator[Frame]:
     total = round(packets.stated_seconds(stream) * decoder.rate)
     for packet in itertools.chain(packets.of(stream), [None]):
         for frame in decoder.decode(packet):
-            yield Frame(item, decoder.picture(frame), count, clock.time(frame), decoder.rate, total)
+            yield Frame(
+                item, decoder.picture(frame), count, clock.time(frame), decoder.rate, total, aspect=decoder.aspect
+            )
             count += 1
     stated = packets.stated_seconds(stream)
     if not count:
         fault = "no frame could be decoded"
     elif stated - packets.seconds > max(_SLACK_SECONDS, 2 / decoder.rate, 2 * packets.longest_gap):
         fault = f"it ends after {packets.seconds:.1f} of its {stated:.1f} seconds"
-    elif packets.error:
+    elif packets.error and not stated:  # a server that states no size ends by hanging up
         fault = f"reading stopped after {count} frames ({packets.error})"
     elif decoder.faults:
         fault = f"{count} frames were read, with errors in {decoder.faults}"
