@@ -15,7 +15,7 @@ CONSTRAINTS := --constraint constraints-jetson.txt
 endif
 PYTHON ?= python3
 
-.PHONY: run test gpu-check peer triton mediamtx releases
+.PHONY: run test lint pytest gpu-check peer triton mediamtx releases
 
 run: $(VENV)/.installed
 	$(FIT_TENSORRT)
@@ -25,10 +25,15 @@ test: | $(BIN)/python
 	-$(MAKE) --no-print-directory --jobs 2 --keep-going $(VENV)/.installed-dev triton mediamtx releases
 	$(MAKE) --no-print-directory $(VENV)/.installed-dev
 	-$(BIN)/python -m tests.support.hub
+	$(MAKE) --no-print-directory --jobs 2 --keep-going lint pytest
+
+lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest:
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # make gpu-check ARGS="best.pt --data images". Both are optional. The report is reports/gpu-check.md.

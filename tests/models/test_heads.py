@@ -174,9 +174,10 @@ def test_five_levels_match(tmp_path):
 
 def test_an_original_yolov5_checkpoint_opens_and_finds_objects(data, tmp_path):
     model = data / "models" / "yolov5n.pt"
-    artifact = tfexport.export_onnx(model, precision="fp32", data=data / "coco" / "data.yaml", out=tmp_path)
+    artifact = tfexport.export_onnx(model, precision="fp32", out=tmp_path)
     assert artifact.record.contract.anchors == 25200
-    assert artifact.record.onnx.check["mAP"] == pytest.approx(33.1, abs=0.3)
+    (row,) = tfexport.benchmark([artifact.onnx], data=data / "coco" / "data.yaml", seconds=0).rows
+    assert row.parity["mAP"] == pytest.approx(33.1, abs=0.3)
 
 
 @pytest.mark.parametrize(
