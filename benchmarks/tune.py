@@ -1,8 +1,11 @@
 """`tune` beside an exhaustive search: every size, float precision, set of rewrites and builder option.
 
-The exhaustive search measures the accuracy of every size, and times every build of those that keep it.
+The exhaustive search measures the accuracy of every size, and times every build of those that keep it. Sizes
+with over one and a half times the pixels of the smallest that keeps it are left out: no option makes up for that.
 """
 
+import contextlib
+import gc
 import itertools
 import time
 from dataclasses import replace
@@ -30,6 +33,7 @@ from tfexport.tuning.journal import Journal
 from tfexport.tuning.trials import Trials
 from tfexport.tuning.workshop import Workshop
 
+LARGEST = 1.5
 HEAT = 8  # new runners in each race, beside the best three so far
 
 
@@ -56,6 +60,8 @@ def exhaustive(checkpoint, data, tuned, folder):
     )
     sizes = [largest.with_graph(size=Size.parse(it)) for it in dict.fromkeys(row.size for row in tuned.candidates)]
     kept = [it for it in sizes if all(trials.loss(it, half) <= tuned.goal.max_loss for half in images)]
+    pixels = {it: it.graph.size.height * it.graph.size.width for it in kept}
+    kept = [it for it in kept if pixels[it] <= LARGEST * min(pixels.values())]
     names = trials[largest].rewrites
     skipped = [it for count in range(len(names) + 1) for it in itertools.combinations(names, count)]
     builders = list(itertools.product([None, 5], [None, 0, 4])) if toolchain else [()]
@@ -69,6 +75,7 @@ def exhaustive(checkpoint, data, tuned, folder):
         heat = best | {str(it).removeprefix("it "): workshop.open(it) for it in left[start : start + HEAT]}
         times = milliseconds(list(heat.values()), images["choosing"].samples, 1)
         best = dict(list(heat.items())[index] for index in np.argsort(times)[:3])
+        gc.collect()  # each build leaves a graph in reference cycles
     return len(sizes) * len(settings), len(left), best
 
 
@@ -87,9 +94,10 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("checkpoints", type=Path, nargs="+")
     arguments.add_argument("--data", type=Path, required=True)
+    arguments.add_argument("--work", type=Path, help="a folder in which the accuracies of one model outlast the run")
     options, targets = arguments.parse_args(), Targets("Exhaustive")
     for checkpoint in options.checkpoints:
-        with scratch() as name:
+        with contextlib.nullcontext(options.work) if options.work else scratch() as name:
             start, folder = time.perf_counter(), Path(name)
             tuned = tfexport.tune(checkpoint, data=options.data, out=folder)
             seconds, artifact = time.perf_counter() - start, tuned.artifact
@@ -105,9 +113,7 @@ def main():
                 "",
                 True,
             )
-            targets.share(
-                f"... builds ({timed} of the exhaustive search's keep the accuracy)", builds, tuned.builds, "", 0.5
-            )
+            targets.share(f"... builds ({timed} of the exhaustive search's were timed)", builds, tuned.builds, "", 0.5)
             targets.row("... the whole search", "", f"{seconds:.0f} s", "", "", True)
             if gpus.present():
                 on_a_gpu(targets, checkpoint, options.data, folder)

@@ -74,7 +74,7 @@ def test_a_stack_gives_a_list(detector, frame, count):
     ("given", "message"),
     [
         ("missing.jpg", "missing.jpg"),
-        (__file__, "tfexport.predict takes videos"),
+        (__file__, "tfexport.stream takes videos"),
         ("rtsp://user:secret@camera/1", "opens no address"),
         (torch.full((3, 8, 8), 200.0), "from 200 to 200"),
         (torch.full((3, 8, 8), torch.nan), "from nan"),
@@ -90,7 +90,7 @@ def test_a_frame_that_could_be_misread_is_refused(detector, given, message):
 
 
 def test_a_path_is_no_stream(detector):
-    with pytest.raises(BadInput, match="predict takes videos"):
+    with pytest.raises(BadInput, match="stream takes videos"):
         next(detector.stream("clip.mp4"))
 
 
