@@ -4,6 +4,7 @@ tfexport writes detections.jsonl in every job, and the peer only what `save=True
 """
 
 import contextlib
+import functools
 import itertools
 import multiprocessing
 import sys
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
+import av
 import cv2
 import numpy as np
 import psutil
@@ -21,7 +23,7 @@ from walls import panning, twelve_megapixels
 
 import tfexport
 import tfexport.models.yolo
-from tfexport.core.images import stock_photographs
+from tfexport.core.images import find_files, stock_photographs
 from tfexport.data.datasets import load_dataset
 
 sys.path.insert(0, str(ROOT))
@@ -29,6 +31,14 @@ from tests.support import videos
 
 CAMERAS, RATE = 8, 25
 PEER = {"device": "cpu", "rect": False, "stream": True, **THRESHOLDS}
+
+
+def decode(source):
+    """What any tool must do."""
+    if source.is_dir():
+        return sum(cv2.imread(str(it)) is not None for it in find_files(source))
+    with av.open(source) as container:
+        return sum(1 for _ in container.decode(video=0))
 
 
 def file_rows(targets, model, watch, detector, jobs, folder):
@@ -41,8 +51,11 @@ def file_rows(targets, model, watch, detector, jobs, folder):
         def ours(source=source, options=options):
             return tfexport.predict(detector, source, out=folder / "ours", **{"draw": False, **options}).frames
 
-        times = np.median([[watch.milliseconds(job) for job in (peer, ours)] for _ in range(3)], axis=0)
-        targets.times_less(name, *times, "ms", target)
+        racing = (peer, ours) if options else (peer, ours, functools.partial(decode, source))
+        times = np.median([[watch.milliseconds(job) for job in racing] for _ in range(5)], axis=0)
+        targets.times_less(name, *times[:2], "ms", target)
+        if not options:
+            targets.row("... decoding alone", "", f"{times[2]:.3g} ms", "", "", True)
         if draw:
             sizes = (next((folder / it).glob(f"{source.stem}.*")).stat().st_size for it in ("predict", "ours"))
             targets.times_less("... its size, in sources", *(it / source.stat().st_size for it in sizes), "", None)
