@@ -74,12 +74,14 @@ def test_ships_side_by_side_across_seams():
     np.testing.assert_allclose(np.sort(ordered[:, 2:4]), [[8, 170]] * 3, atol=4)
 
 
-def test_a_mask_keeps_its_place_far_from_the_origin():
+def test_a_mask_and_keypoints_keep_their_place_far_from_the_origin():
     windows, box = Tiling(Size(100, 100), 0.2).windows(100, 9000), np.array([[40.00001, 5, 50, 9]], np.float32)
     (patches := np.empty(1, object))[0] = np.ones((4, 9), np.bool_)
     one = Detections(box, np.ones(1, np.float32), np.zeros(1, np.int64), (100, 9000), mask_patches=patches)
+    one = replace(one, keypoints=np.array([[[45, 7, 1]]], np.float32))
     found = seams.merge([one[:0]] * (len(windows) - 2) + [one, one[:0]], windows, NmsOptions())
     assert found.masks[0, 5:9, 8941:8950].all()
+    assert found.keypoints.tolist() == [[[8945, 7, 1]]]
 
 
 @pytest.fixture(scope="module")

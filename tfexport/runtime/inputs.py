@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfexport.core.errors import BadInput
+from tfexport.core.errors import BadInput, summary
 from tfexport.core.files import user_path
 from tfexport.core.images import IMAGE_SUFFIXES, eight_bits, read_for_model
 from tfexport.runtime.planes import Unconverted
@@ -58,7 +58,10 @@ def _from_pillow(image: Any, channels: int) -> Any:
     """As its file would be read."""
     from PIL import ImageOps
 
-    upright = ImageOps.exif_transpose(image)
+    try:
+        upright = ImageOps.exif_transpose(image)  # which is when Pillow reads the file
+    except OSError as error:
+        raise BadInput(f"the Pillow image is damaged: {summary(error)}.", "Save its file again.") from error
     if upright.mode in ("I", "F") or upright.mode.startswith("I;16"):  # `convert` would clip them
         values = np.asarray(upright)
         return eight_bits(values.astype(np.uint16) if ";" in upright.mode else values, "the image", None)
