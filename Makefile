@@ -33,6 +33,9 @@ lint:
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# With these, glibc keeps the memory that is freed between graphs, and does not fault it in again.
+pytest: export MALLOC_MMAP_THRESHOLD_ := 33554432
+pytest: export MALLOC_TRIM_THRESHOLD_ := 536870912
 pytest:
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
