@@ -20,7 +20,7 @@ from tfexport.runtime.detections import Detections
 from tfexport.runtime.detector import Detector
 
 _LONGEST_WAIT = 0.05  # seconds, for other cameras to fill a batch
-_SHARE_OF_A_FRAME = 0.8  # nor so long that the camera's next frame would replace it
+_SHARE_OF_A_FRAME = 0.7  # nor so long that the camera's next frame would replace it
 _POLL_SECONDS = _SLOW_SECONDS = 0.1
 _CLOSING_SECONDS = 1
 
@@ -128,7 +128,10 @@ class LiveSources:
                         return
 
     def _offer(self, frame: Frame) -> None:
-        self._batcher.add(None, frame, frame.input.source, min(_LONGEST_WAIT, _SHARE_OF_A_FRAME / frame.rate))
+        decoding = max(time.time() - (frame.time or 0), 0)  # the wait counts from its arrival
+        self._batcher.add(
+            None, frame, frame.input.source, min(_LONGEST_WAIT, _SHARE_OF_A_FRAME / frame.rate) - decoding
+        )
 
     def _detect(self, frames: list[Frame]) -> None:
         if self._stopped.is_set():
