@@ -9,7 +9,6 @@ import numpy as np
 
 from tfexport.bench.results import Latency, Ratio
 from tfexport.core.images import Image
-from tfexport.core.keywords import TileKeywords
 from tfexport.runtime import tiled
 from tfexport.runtime.nms import PostprocessOptions
 from tfexport.runtime.runner import Runner
@@ -35,11 +34,11 @@ def time_in_turns(
     frames: Sequence[Sequence[Image]],
     seconds: float,
     after_round: Callable[[float], None],
-    tiles: TileKeywords | None = None,
+    tilings: Sequence[Tiling | None] = (),
 ) -> list[Timings]:
-    """`frames` are each runner's photographs. In `tiles`, frame to boxes is for one of them, and not for a batch."""
+    """`frames` are each runner's photographs. In tiles, frame to boxes is for one of them, not for a batch."""
     workers, timings = [Worker(runner) for runner in runners], [Timings() for _ in runners]
-    tilings = [Tiling.of(tiles or {}, runner.contract) for runner in runners]
+    tilings = tilings or [None] * len(runners)
     for worker, photographs, tiling in zip(workers, frames, tilings, strict=True):
         _turn(worker, photographs, tiling, 0, _WARM_UP_SECONDS)
     order, start = np.random.default_rng(0), time.perf_counter()

@@ -171,13 +171,10 @@ def _race(
         frames = [
             [read_frame(sample, runner.contract) for sample in dataset.samples[:_FRAMES]] for runner in runners.values()
         ]
-        timings = dict(
-            zip(
-                runners,
-                latency.time_in_turns(list(runners.values()), frames, seconds, after_round, options),
-                strict=True,
-            )
+        turns = latency.time_in_turns(
+            list(runners.values()), frames, seconds, after_round, [tilings[it] for it in runners]
         )
+        timings = dict(zip(runners, turns, strict=True))
         modules = _profile(rows, runners, progress) if any(row.runtime == "PyTorch" for row in rows) else []
 
     for index, timing in timings.items():

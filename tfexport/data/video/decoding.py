@@ -35,6 +35,7 @@ class Decoder:
         self._codec.thread_type = "SLICE" if live else "AUTO"  # each thread that takes whole frames delays them by one
         self._codec.thread_count = 1 if live else 0
         self._reformatter, self._trial = VideoReformatter(), deque[Any](maxlen=_MOST_TRIAL_PACKETS)
+        self._turns = 0
         self._first: Any = None  # from the CPU: PyAV 17 drops the rotation and the colour space of NVDEC's frames
 
     def decode(self, packet: Any) -> list[Any]:
@@ -46,7 +47,7 @@ class Decoder:
         if self._first is None:
             self._trial.append(packet)
             if frames:
-                self._first = frames[0]
+                self._first, self._turns = frames[0], round(frames[0].rotation / 90) % 4
                 frames = self._choose_decoder(frames)
         self.faults += sum(it.is_corrupt for it in frames)
         return list(frames)
@@ -55,11 +56,11 @@ class Decoder:
     def aspect(self) -> float:
         """An upright pixel's width over its height."""
         stored = float(self.stream.sample_aspect_ratio or 1)
-        return 1 / stored if round(self._first.rotation / 90) % 2 else stored
+        return 1 / stored if self._turns % 2 else stored
 
     def picture(self, frame: Any) -> Picture:
         self._require_within_limit(frame)
-        first, turns = self._first, round(self._first.rotation / 90) % 4
+        first, turns = self._first, self._turns
         size = (frame.width, frame.height) if turns % 2 else (frame.height, frame.width)
         hdr = first.color_trc in _HDR
         if (
